@@ -1,0 +1,83 @@
+"""Kernels with finitely many features: a level, and a slope for each column."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from meanprocess._types import Array
+from meanprocess.kernels._base import FEATURE_COUNT, VARIANCE_BOUNDS, Blocks, FeatureMap, Kernel
+from meanprocess.kernels._selection import Columns, Selection, positive
+
+
+class Linear(Kernel):
+    """k(x, y) = Σ varianceⱼ xⱼ yⱼ.
+
+    Parameters
+    ----------
+    variance : float or array
+        The prior variance of a slope: one for all columns, or one for each entry of `columns`.
+    columns : list, optional
+        The columns to read, by position. All, by default. Columns in an inner list share a variance.
+
+    Examples
+    --------
+    >>> Linear(4.0)([[1.0, 2.0]], [[3.0, 1.0]])
+    array([[20.]])
+    """
+
+    def __init__(self, variance: ArrayLike = 1.0, *, columns: Columns = None) -> None:
+        self.variance = positive("variance", variance)
+        self._selection = Selection(columns, self.variance.size)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.variance.round(4).tolist()}, columns={self._selection.columns})"
+
+    @property
+    def theta(self) -> Array:
+        return np.log(self.variance)
+
+    @property
+    def bounds(self) -> Array:
+        return np.tile(VARIANCE_BOUNDS, (self.variance.size, 1))
+
+    def with_theta(self, theta: Array) -> Self:
+        changed = object.__new__(type(self))
+        changed.variance, changed._selection = np.exp(theta), self._selection
+        return changed
+
+    def _scaled(self, x: Array) -> Array:
+        return np.asarray(self._selection.take(x) * np.sqrt(self._selection.per_column(self.variance)))
+
+    def diag(self, x: Array) -> Array:
+        return np.asarray(np.sum(self._scaled(x) ** 2, axis=1))
+
+    def gradient(self, x: Array, y: Array, pair_weights: Array) -> Array:
+        return self._selection.per_parameter(np.sum(self._scaled(x) * (pair_weights @ self._scaled(y)), axis=0))
+
+    def features(self, rng: np.random.Generator) -> FeatureMap:
+        seed = rng.integers(2**63)
+
+        def project(x: Array) -> Array:
+            scaled = self._scaled(x)
+            return scaled @ np.random.default_rng(seed).normal(0, FEATURE_COUNT**-0.5, (scaled.shape[1], FEATURE_COUNT))
+
+        return project
+
+    def _blocks(self, x: Array, y: Array, dtype: DTypeLike) -> Blocks:
+        # With one column NumPy's matmul leaves BLAS for a slow loop, so there is always a spare.
+        left, right = (np.column_stack([self._scaled(p), np.zeros(len(p))]).astype(dtype) for p in (x, y))
+        return lambda rows, columns: left[rows] @ right[columns].T
+
+
+class Constant(Linear):
+    """k(x, y) = variance: an unknown level."""
+
+    def __init__(self, variance: float = 1.0) -> None:
+        super().__init__(variance)
+
+    def __repr__(self) -> str:
+        return f"Constant({self.variance[0]:.4g})"
+
+    def _scaled(self, x: Array) -> Array:
+        return np.full((len(x), 1), np.sqrt(self.variance[0]))
