@@ -1,6 +1,7 @@
 """A process after conditioning."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -55,6 +56,14 @@ class Posterior:
         """Joint draws for one slice, of shape (len(at), count). The cost is cubic in len(at)."""
         wobble = covariance_root(self.covariance(at)) @ rng.normal(size=(len(at), count))
         return np.asarray(self.mean(at).reshape(-1, 1) + wobble)
+
+    def with_values(self, residuals: Array) -> Self:
+        """An exact posterior for other values, less the prior mean, from the same factorisation."""
+        return replace(self, alpha=self.reduction.T @ (self.reduction @ residuals))
+
+    def leave_one_out(self) -> Array:
+        """Each observation's error when an exact posterior predicts it from the others, in standard deviations."""
+        return np.asarray((self.alpha.T / np.linalg.norm(self.reduction, axis=0)).T)
 
     def _mean(self, at: Embeddings, cross: Array) -> Array:
         return np.asarray((self.alpha.T @ cross + self.level * at.apply(np.ones(len(at.points)))).T)

@@ -1,0 +1,1 @@
+"""Downscaling on arrays and data frames. Internal: use the top-level names."""

@@ -1,0 +1,67 @@
+"""The last small shift, after which the fine values reproduce every exact coarse one."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from meanprocess._types import Array, Indices, Mask, Matrix
+from meanprocess.downscaling._observed import alike_columns
+from meanprocess.downscaling._units import normalised
+from meanprocess.process._links import ON_THE_BOUND, Link
+
+_MOST_STEPS = 60
+
+
+def _spreader(mass: Matrix) -> Callable[[Array], Array]:
+    """The least change to the units that moves each cell's mean by a given amount."""
+    weights, shares = normalised(mass), normalised(mass.T)
+    # The ridge lets cells repeat, or nest, as long as they agree.
+    solver = splu(sparse.csc_array(weights @ shares + 1e-9 * sparse.eye_array(mass.shape[0])))
+    return lambda change: np.asarray(shares @ solver.solve(change))
+
+
+def contradictions(mass: Matrix, values: Array, exact: Mask) -> Indices:
+    """The exact cells whose values no fine field can reproduce together, because they share their units."""
+    clashing = np.zeros(len(values), bool)
+    for slices in alike_columns(exact):
+        cells = np.flatnonzero(exact[:, slices[0]])
+        if cells.size:
+            wanted = values[np.ix_(cells, slices)]
+            wanted = wanted - wanted.mean(axis=0)
+            missed = np.abs(normalised(mass[cells]) @ _spreader(mass[cells])(wanted) - wanted)
+            rounding = 1e-6 * np.abs(values[np.ix_(cells, slices)]).max(axis=0)
+            clashing[cells] |= (missed > 1e-3 * wanted.std(axis=0) + rounding).any(axis=1)
+    return np.flatnonzero(clashing)
+
+
+def conserve(latent: Array, std: Array | None, link: Link, mass: Matrix, values: Array, exact: Mask) -> None:
+    """Shift `latent` in place, until each exact cell's mean of E g(f) is its value.
+
+    Parameters
+    ----------
+    latent : ndarray of shape (n_units, n_slices, n_fields)
+    std : ndarray of shape (n_units, n_slices, 1), optional
+    values, exact : ndarray of shape (n_cells, n_slices)
+    """
+    for bound, sign in ((link.low, -1), (link.high, 1)):
+        # A mean on a bound puts all of its cell there.
+        pinned = exact & (values == bound)
+        latent[mass.T @ pinned.astype(np.float64) > 0] = sign * 2 * ON_THE_BOUND
+        exact = exact & ~pinned
+    for slices in alike_columns(exact):
+        cells = np.flatnonzero(exact[:, slices[0]])
+        if not cells.size:
+            continue
+        weights, spread = normalised(mass[cells]), _spreader(mass[cells])
+        fields = latent[:, slices].reshape(len(latent), -1)
+        width = None if std is None else std[:, slices, 0]
+        goal = np.repeat(link.inverse(values[np.ix_(cells, slices)]), latent.shape[2], axis=1)
+        for _ in range(_MOST_STEPS):
+            # Measured behind the link, the step is exact where the link is linear and where it is exponential.
+            step = goal - link.inverse(weights @ link.mean(fields, width))
+            fields += spread(step.clip(-30, 30) if np.isfinite([link.low, link.high]).any() else step)
+            if np.abs(step).max() <= 1e-9 * np.abs(goal).max():
+                break
+        latent[:, slices] = fields.reshape(len(latent), slices.size, -1)

@@ -1,0 +1,80 @@
+"""The default model: a mixture of processes, learned on a few patches of cells."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from meanprocess._threads import thread_map
+from meanprocess._types import Array, Indices
+from meanprocess.downscaling._observed import Observed
+from meanprocess.downscaling._priors import PRIOR_SPREAD, default_kernels
+from meanprocess.downscaling._scaling import Scaling
+from meanprocess.downscaling._units import Roles, Units
+from meanprocess.embeddings._stand_ins import StandIns
+from meanprocess.kernels import Kernel
+from meanprocess.process._prior import Process
+from meanprocess.process._search import Observations, learn
+
+DEPTH = 3
+_TOLERANCE = 0.3
+_MOST_BATCHES = 12
+_MOST_SLICES = 24
+
+
+class Lesson(NamedTuple):
+    """Patches of cells to learn from, with their units and values."""
+
+    units: Units
+    observed: Observed
+    patches: list[Indices]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Equally likely processes on scaled points. Small, so it can be sent to workers."""
+
+    scaling: Scaling
+    processes: list[Process]
+
+
+def learn_model(
+    lessons: Sequence[Lesson], roles: Roles, spacing: float, kernel: Kernel | None = None, depth: int | None = None
+) -> Model:
+    depth = depth or DEPTH
+    scaling = Scaling.of([(lesson.units, np.concatenate(lesson.patches)) for lesson in lessons], roles, spacing)
+    batches = [batch for lesson in lessons for batch in _batches(lesson, scaling, depth)]
+    batches = [batches[i] for i in _evenly(len(batches), _MOST_BATCHES)]
+    noise_scales = () if lessons[0].observed.doubt is None else (0.02,)
+
+    def fit(start: Kernel) -> Process:
+        process = Process(start, noise_scales=noise_scales)
+        return learn(process, batches, spread=PRIOR_SPREAD, tolerance=_TOLERANCE)[0] if batches else process
+
+    starts = default_kernels(scaling) if kernel is None else [kernel]
+    # Threads go to the batches, unless there is only one.
+    return Model(scaling, list((map if len(batches) > 1 else thread_map)(fit, starts)))
+
+
+def _batches(lesson: Lesson, scaling: Scaling, depth: int) -> list[Observations]:
+    points, weights, observed = scaling(lesson.units), lesson.units.weights, lesson.observed
+    telling = np.flatnonzero(observed.scale > 0)
+    telling = telling[_evenly(telling.size, _MOST_SLICES)]
+    batches = []
+    for cells in lesson.patches:
+        stand_ins = StandIns(points, weights[cells], depth, scaling.metric)
+        for slices, rows, noise in observed.groups(cells):
+            used = np.intersect1d(slices, telling)
+            if used.size and rows.size > 1:
+                # Slices of one field are far from independent, so together they count as a few.
+                count = min(used.size, 3)
+                values = observed.standard[np.ix_(cells[rows], used)] * np.sqrt(count / used.size)
+                batches.append(Observations(stand_ins.take(rows, depth), values, noise, count))
+    return batches
+
+
+def _evenly(size: int, most: int) -> Indices:
+    return np.linspace(0, size - 1, min(size, most)).round().astype(np.intp)

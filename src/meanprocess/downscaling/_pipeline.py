@@ -1,0 +1,82 @@
+"""From a learned model to a fine field, tile by tile. Maps and tables both come through here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy.special import ndtri
+
+from meanprocess._threads import thread_map
+from meanprocess._types import Array, Indices, Mask
+from meanprocess.downscaling._conserve import conserve
+from meanprocess.downscaling._layout import Layout, members
+from meanprocess.downscaling._model import Model
+from meanprocess.downscaling._observed import Observed
+from meanprocess.downscaling._prior_draws import PriorDraws
+from meanprocess.downscaling._tile import Prediction, Tiles
+from meanprocess.downscaling._units import Units
+from meanprocess.embeddings._stand_ins import StandIns
+from meanprocess.process._links import Link
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """A normal belief behind a link, of shape (n_units, n_slices), and joint draws of it along one more axis."""
+
+    link: Link
+    latent: Array
+    latent_std: Array
+    latent_draws: Array
+
+    def mean(self) -> Array:
+        return self.link.mean(self.latent, self.latent_std)
+
+    def std(self) -> Array:
+        return self.link.std(self.latent, self.latent_std)
+
+    def quantiles(self, levels: Array) -> Array:
+        return self.link(self.latent[..., None] + self.latent_std[..., None] * ndtri(levels))
+
+    def draws(self) -> Array:
+        return self.link(self.latent_draws)
+
+
+def prepare_tiles(
+    model: Model, observed: Observed, layout: Layout, units: Units, dtype: DTypeLike, draws: PriorDraws | None = None
+) -> Tiles:
+    """Give stand-ins to every observed cell that has units."""
+    usable = observed.seen & (np.diff(units.mass.indptr) > 0)
+    depth = max(int(tile.depths.max()) for tile in layout.tiles)
+    stand_ins = StandIns(model.scaling(units), units.weights[usable], depth, model.scaling.metric)
+    return Tiles(model, observed, stand_ins, np.cumsum(usable) - 1, dtype, draws)
+
+
+def predict_field(
+    tiles: Tiles, layout: Layout, units: Units, exact: Mask | None, advance: Callable[[int], None] | None = None
+) -> Field:
+    """Predict these units, and make them reproduce the `exact` values, whose cells they must hold whole."""
+    observed, points = tiles.observed, tiles.model.scaling(units)
+    shape = (len(points), observed.level.size)
+    mean, variance = np.empty(shape), np.empty(shape)
+    errors = np.empty((*shape, tiles.draws.count if tiles.draws else 0))
+    jobs = [job for job in enumerate(members(layout.tile_of[units.home])) if job[1].size]
+
+    def predict(job: tuple[int, Indices]) -> Prediction:
+        return tiles.predict(layout.tiles[job[0]], points[job[1]])
+
+    for (_, rows), prediction in zip(jobs, thread_map(predict, jobs), strict=True):
+        mean[rows], variance[rows], errors[rows] = prediction
+        if advance:
+            advance(rows.size)
+
+    latent, std = observed.level + observed.scale * mean, observed.scale * np.sqrt(variance)
+    errors *= observed.scale[:, None]
+    if exact is not None:
+        conserve(latent[..., None], std[..., None], observed.link, units.mass, observed.values, exact)
+    errors += latent[..., None]
+    if exact is not None and errors.size:
+        conserve(errors, None, observed.link, units.mass, observed.values, exact)
+    return Field(observed.link, latent, std, errors)

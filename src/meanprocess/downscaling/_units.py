@@ -1,0 +1,77 @@
+"""The fine side of a problem: pixels, small polygons or rows, and the cells that they lie in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from meanprocess._types import Array, Indices, Matrix
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the columns of the points are. Columns in one inner list share a length scale.
+
+    Position comes first, and tables have none. A label is a list of columns that are one for its class, else zero.
+    """
+
+    position: list[list[int]]
+    amounts: list[list[int]]
+    labels: list[list[int]]
+
+    @classmethod
+    def of(cls, position: list[list[int]], classes: Sequence[int]) -> Roles:
+        """`classes` has each covariate's number of classes, or zero for an amount."""
+        ends = sum(map(len, position)) + np.cumsum([0, *(max(count, 1) for count in classes)])
+        groups = [(count, list(range(ends[i], ends[i + 1]))) for i, count in enumerate(classes)]
+        return cls(position, [g for count, g in groups if not count], [g for count, g in groups if count])
+
+    @property
+    def n_position(self) -> int:
+        return sum(map(len, self.position))
+
+    @property
+    def covariates(self) -> list[list[int]]:
+        return self.amounts + self.labels
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """
+    Parameters
+    ----------
+    points : ndarray of shape (n_units, n_columns)
+        A covariate may be NaN.
+    mass : csr_array of shape (n_cells, n_units)
+        How much of each unit counts in each cell. A cell's row is whole or empty.
+    home : ndarray of shape (n_units,)
+        The cell that each unit is predicted with.
+    """
+
+    points: Array
+    mass: Matrix
+    home: Indices
+
+    @property
+    def weights(self) -> Matrix:
+        """`mass`, with each row that is not empty summing to one."""
+        return normalised(self.mass)
+
+    def take(self, units: Indices) -> Units:
+        return Units(self.points[units], self.mass[:, units], self.home[units])
+
+
+def normalised(mass: Matrix) -> Matrix:
+    rows = sparse.csr_array(mass)
+    totals = np.repeat(rows.sum(axis=1), np.diff(rows.indptr))
+    return sparse.csr_array((rows.data / totals, rows.indices, rows.indptr), rows.shape)
+
+
+def cell_means(weights: Matrix, points: Array) -> Array:
+    """Each cell's mean of the values that are not missing, of shape (n_cells, n_columns). NaN where all are."""
+    known = np.isfinite(points)
+    share = weights @ known.astype(np.float64)
+    return np.asarray(weights @ np.where(known, points, 0) / np.where(share > 0, share, np.nan))
