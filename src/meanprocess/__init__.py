@@ -7,11 +7,13 @@ if TYPE_CHECKING:
     from meanprocess import kernels as kernels
     from meanprocess.errors import InputError as InputError
     from meanprocess.errors import MeanprocessWarning as MeanprocessWarning
+    from meanprocess.maps._downscale import downscale as downscale
 
 # Each name is imported when first used, so that a kernel test never waits for the map libraries.
 _HOMES = {
     "InputError": "errors",
     "MeanprocessWarning": "errors",
+    "downscale": "maps._downscale",
 }
 
 __all__ = ["kernels", *_HOMES]

@@ -1,6 +1,7 @@
 """The last small shift, after which the fine values reproduce every exact coarse one."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -14,25 +15,33 @@ from meanprocess.process._links import ON_THE_BOUND, Link
 _MOST_STEPS = 60
 
 
+def _solver(response: Matrix) -> Any:
+    # The ridge lets cells repeat, or nest, as long as they agree.
+    return splu(sparse.csc_array(response + 1e-9 * sparse.eye_array(response.shape[0])))
+
+
 def _spreader(mass: Matrix) -> Callable[[Array], Array]:
     """The least change to the units that moves each cell's mean by a given amount."""
-    weights, shares = normalised(mass), normalised(mass.T)
-    # The ridge lets cells repeat, or nest, as long as they agree.
-    solver = splu(sparse.csc_array(weights @ shares + 1e-9 * sparse.eye_array(mass.shape[0])))
+    shares = normalised(mass.T)
+    solver = _solver(normalised(mass) @ shares)
     return lambda change: np.asarray(shares @ solver.solve(change))
 
 
-def contradictions(mass: Matrix, values: Array, exact: Mask) -> Indices:
-    """The exact cells whose values no fine field can reproduce together, because they share their units."""
-    clashing = np.zeros(len(values), bool)
+def sharing(mass: Matrix) -> Matrix:
+    """How much mass each pair of cells has in common. It adds up over any division of the units."""
+    return mass @ normalised(mass.T)
+
+
+def contradictions(shared: Matrix, values: Array, exact: Mask) -> Indices:
+    """The exact cells whose values no fine field can reproduce together, given their `sharing`."""
+    clashing, totals = np.zeros(len(values), bool), shared.sum(axis=1)
     for slices in alike_columns(exact):
         cells = np.flatnonzero(exact[:, slices[0]])
         if cells.size:
-            wanted = values[np.ix_(cells, slices)]
-            wanted = wanted - wanted.mean(axis=0)
-            missed = np.abs(normalised(mass[cells]) @ _spreader(mass[cells])(wanted) - wanted)
-            rounding = 1e-6 * np.abs(values[np.ix_(cells, slices)]).max(axis=0)
-            clashing[cells] |= (missed > 1e-3 * wanted.std(axis=0) + rounding).any(axis=1)
+            wanted, response = values[np.ix_(cells, slices)], shared[cells][:, cells] / totals[cells, None]
+            missed = np.abs(response @ _solver(response).solve(wanted) - wanted)
+            allowed = 1e-3 * np.nanstd(values[:, slices], axis=0) + 1e-6 * np.abs(wanted).max(axis=0)
+            clashing[cells] |= (missed > allowed).any(axis=1)
     return np.flatnonzero(clashing)
 
 

@@ -36,6 +36,13 @@ class Layout:
         held = np.flatnonzero(np.isin(self.tile_of, tiles))
         return np.unique(np.concatenate([held, *(self.tiles[tile].cells for tile in tiles)]))
 
+    def within(self, cells: Indices, predicted: Indices) -> "Layout":
+        """The tiles of the `predicted` cells, with every cell numbered by its place in `cells`, their sorted sources."""
+        used = np.setdiff1d(self.tile_of[predicted], [-1])
+        tiles = [Tile(np.searchsorted(cells, self.tiles[tile].cells), self.tiles[tile].depths) for tile in used]
+        tile_of = self.tile_of[cells]
+        return Layout(tiles, np.where(np.isin(tile_of, used), np.searchsorted(used, tile_of), -1))
+
 
 def compact_groups(centres: Array, most: int) -> Indices:
     """Number each point's group, of at most `most` close points. Groups with close numbers are close too."""

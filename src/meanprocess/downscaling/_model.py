@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from meanprocess.kernels import Kernel
 from meanprocess.process._prior import Process
 from meanprocess.process._search import Observations, learn
 
+PATCHES = 4
 DEPTH = 3
 _TOLERANCE = 0.3
 _MOST_BATCHES = 12
@@ -26,11 +27,10 @@ _MOST_SLICES = 24
 
 
 class Lesson(NamedTuple):
-    """Patches of cells to learn from, with their units and values."""
+    """A patch of cells to learn from."""
 
     units: Units
     observed: Observed
-    patches: list[Indices]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +45,9 @@ def learn_model(
     lessons: Sequence[Lesson], roles: Roles, spacing: float, kernel: Kernel | None = None, depth: int | None = None
 ) -> Model:
     depth = depth or DEPTH
-    scaling = Scaling.of([(lesson.units, np.concatenate(lesson.patches)) for lesson in lessons], roles, spacing)
+    scaling = Scaling.of([lesson.units for lesson in lessons], roles, spacing)
     batches = [batch for lesson in lessons for batch in _batches(lesson, scaling, depth)]
-    batches = [batches[i] for i in _evenly(len(batches), _MOST_BATCHES)]
+    batches = [batches[i] for i in evenly(len(batches), _MOST_BATCHES)]
     noise_scales = () if lessons[0].observed.doubt is None else (0.02,)
 
     def fit(start: Kernel) -> Process:
@@ -59,22 +59,19 @@ def learn_model(
     return Model(scaling, list((map if len(batches) > 1 else thread_map)(fit, starts)))
 
 
-def _batches(lesson: Lesson, scaling: Scaling, depth: int) -> list[Observations]:
-    points, weights, observed = scaling(lesson.units), lesson.units.weights, lesson.observed
+def _batches(lesson: Lesson, scaling: Scaling, depth: int) -> Iterator[Observations]:
+    units, observed = lesson
+    stand_ins = StandIns(scaling(units), units.weights, depth, scaling.metric)
     telling = np.flatnonzero(observed.scale > 0)
-    telling = telling[_evenly(telling.size, _MOST_SLICES)]
-    batches = []
-    for cells in lesson.patches:
-        stand_ins = StandIns(points, weights[cells], depth, scaling.metric)
-        for slices, rows, noise in observed.groups(cells):
-            used = np.intersect1d(slices, telling)
-            if used.size and rows.size > 1:
-                # Slices of one field are far from independent, so together they count as a few.
-                count = min(used.size, 3)
-                values = observed.standard[np.ix_(cells[rows], used)] * np.sqrt(count / used.size)
-                batches.append(Observations(stand_ins.take(rows, depth), values, noise, count))
-    return batches
+    telling = telling[evenly(telling.size, _MOST_SLICES)]
+    for slices, cells, noise in observed.groups(np.arange(len(observed.values))):
+        used = np.intersect1d(slices, telling)
+        if used.size and cells.size > 1:
+            # Slices of one field are far from independent, so together they count as a few.
+            count = min(used.size, 3)
+            values = observed.standard[np.ix_(cells, used)] * np.sqrt(count / used.size)
+            yield Observations(stand_ins.take(cells, depth), values, noise, count)
 
 
-def _evenly(size: int, most: int) -> Indices:
+def evenly(size: int, most: int) -> Indices:
     return np.linspace(0, size - 1, min(size, most)).round().astype(np.intp)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -62,6 +62,10 @@ class Observed:
         divisor = np.where(scale > 0, scale, np.inf)
         exact = known & (variance == 0) & (True if doubt is None else doubt[:, None] == 0)
         return cls(values, exact, link, (latent - level) / divisor, error / divisor**2, level, scale, doubt)
+
+    def loosened(self, variance: Array) -> Observed:
+        """With a further error for each cell, in standard units."""
+        return replace(self, variance=self.variance + variance[:, None], exact=self.exact & (variance == 0)[:, None])
 
     @property
     def seen(self) -> Mask:

@@ -44,6 +44,11 @@ class Field:
         return self.link(self.latent_draws)
 
 
+def precision(n_units: int) -> DTypeLike:
+    """Single precision halves the time of a large prediction, and changes it by a thousandth of its spread."""
+    return np.float32 if n_units > 20_000 else np.float64
+
+
 def prepare_tiles(
     model: Model, observed: Observed, layout: Layout, units: Units, dtype: DTypeLike, draws: PriorDraws | None = None
 ) -> Tiles:

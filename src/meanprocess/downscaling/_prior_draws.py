@@ -17,12 +17,12 @@ class PriorDraws:
     `cell_ids` name the cells in the whole problem, so that workers with different parts of it draw the same noise.
     """
 
-    def __init__(self, model: Model, count: int, seed: int, cell_ids: Indices) -> None:
+    def __init__(self, model: Model, count: int, seed: tuple[int, ...], cell_ids: Indices) -> None:
         self.count, self.seed, self._cell_ids = count, seed, cell_ids
         self._features = [process.kernel.features(self.rng(0, i)) for i, process in enumerate(model.processes)]
 
     def rng(self, *purpose: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed, *purpose])
+        return np.random.default_rng([*self.seed, *purpose])
 
     def errors(
         self, index: int, posterior: Posterior, cells: Indices, noise_std: Array, slices: Indices, at: Embeddings

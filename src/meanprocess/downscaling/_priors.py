@@ -17,7 +17,11 @@ def default_kernels(scaling: Scaling) -> list[Kernel]:
     alike = [2.0 * len(covariates) ** 0.5] * len(covariates)
     trend = Linear([0.3 / len(covariates)] * len(covariates), columns=covariates) + level
     return [
-        Matern12(here, variance=0.2, columns=place) + Matern32(here + alike, variance=0.3, columns=place + covariates) + trend,
+        Matern12(here, variance=0.2, columns=place)
+        + Matern32(here + alike, variance=0.3, columns=place + covariates)
+        + trend,
         Matern12(here, variance=0.2, columns=place) + Matern52(alike, variance=0.3, columns=covariates) + trend,
-        Matern32(here, variance=0.2, columns=place) + Matern12(here + alike, variance=0.3, columns=place + covariates) + trend,
+        Matern32(here, variance=0.2, columns=place)
+        + Matern12(here + alike, variance=0.3, columns=place + covariates)
+        + trend,
     ]

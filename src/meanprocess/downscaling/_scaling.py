@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from meanprocess._types import Array, Indices
+from meanprocess._types import Array
 from meanprocess.downscaling._units import Roles, Units, cell_means
 
 CELLS_PER_UNIT = 10
@@ -27,9 +27,9 @@ class Scaling:
     within: Array
 
     @classmethod
-    def of(cls, samples: Sequence[tuple[Units, Indices]], roles: Roles, spacing: float) -> Scaling:
-        """Measure the given cells of the given units. `spacing` is the distance between cells."""
-        chosen = [(units.weights[cells], units.points) for units, cells in samples]
+    def of(cls, samples: Sequence[Units], roles: Roles, spacing: float) -> Scaling:
+        """Measure these units. `spacing` is the distance between cells."""
+        chosen = [(units.weights, units.points) for units in samples]
         points = np.concatenate([points[weights.indices] for weights, points in chosen])
         sizes = np.concatenate([np.diff(weights.indptr) for weights, _ in chosen])
         shares = np.concatenate([weights.data for weights, _ in chosen])

@@ -63,6 +63,16 @@ class Units:
     def take(self, units: Indices) -> Units:
         return Units(self.points[units], self.mass[:, units], self.home[units])
 
+    def within(self, cells: Indices) -> tuple[Units, Indices]:
+        """The units that touch these cells or are at home in them, with the cells renumbered; and which units they are."""
+        mass, place = self.mass[cells], np.full(self.mass.shape[0], -1)
+        place[cells] = np.arange(cells.size)
+        home = np.full(self.home.size, -1)
+        home[mass.indices] = np.repeat(np.arange(cells.size), np.diff(mass.indptr))
+        home = np.where(place[self.home] >= 0, place[self.home], home)
+        kept = np.flatnonzero(home >= 0)
+        return Units(self.points[kept], mass[:, kept], home[kept]), kept
+
 
 def normalised(mass: Matrix) -> Matrix:
     rows = sparse.csr_array(mass)

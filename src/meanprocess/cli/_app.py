@@ -1,0 +1,65 @@
+"""The commands, and what the user sees when one goes wrong. Commands import the heavy libraries when they run."""
+
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import meanprocess
+from meanprocess.cli import _demo, _downscale
+from meanprocess.cli._console import note
+from meanprocess.errors import InputError, MeanprocessWarning
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app.command()(_demo.demo)
+app.command()(_downscale.downscale)
+
+# Typer does not export the class that all its usage errors share.
+_UsageError = next(kind for kind in typer.BadParameter.__mro__ if kind.__name__ == "UsageError")
+
+
+@app.callback(invoke_without_command=True)
+def _top(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+) -> None:
+    """Estimate what nobody measured directly, with error bars that can be trusted."""
+    if version or context.invoked_subcommand is None:
+        print(f"meanprocess {meanprocess.__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and give its exit status."""
+    with warnings.catch_warnings():
+        if not sys.warnoptions:
+            warnings.simplefilter("ignore")
+        warnings.simplefilter("default", MeanprocessWarning)
+        warnings.showwarning = lambda message, *_: note(f"warning: {message}")  # type: ignore[assignment]
+        try:
+            given = _with_lists_joined(sys.argv[1:] if arguments is None else arguments)
+            return int(app(given, prog_name="meanprocess", standalone_mode=False) or 0)
+        except InputError as error:
+            note(f"error: {error}")
+        except MemoryError:
+            note("error: The machine ran out of memory. Use less data, fewer draws or fewer workers.")
+        except (KeyboardInterrupt, typer.Abort):
+            return 130
+        except Exception as error:
+            if not isinstance(error, _UsageError):
+                raise
+            note(f"error: {error.format_message()} See --help.")  # type: ignore[attr-defined]
+        return 2
+
+
+def _with_lists_joined(arguments: Sequence[str]) -> list[str]:
+    """Let `--quantiles 0.05 0.95` mean `--quantiles 0.05,0.95`; the parser would take the second for a file."""
+    joined: list[str] = []
+    for argument in arguments:
+        if joined[-2:-1] == ["--quantiles"] and re.fullmatch(r"\d*\.\d+", argument):
+            joined[-1] += f",{argument}"
+        else:
+            joined.append(argument)
+    return joined

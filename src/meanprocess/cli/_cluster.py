@@ -1,0 +1,39 @@
+"""Where chunked work runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from meanprocess.cli._map_input import require_dask
+from meanprocess.errors import InputError
+
+_PATIENCE_SECONDS = 10
+
+
+@contextmanager
+def dask_scheduler(chunked: bool, address: str | None, workers: int | None) -> Iterator[None]:
+    """Use the cluster at `address`, or else threads."""
+    if not chunked:
+        yield
+        return
+    require_dask("Work in chunks")
+    import dask
+    from distributed import Client
+
+    if address is None:
+        with dask.config.set(scheduler="threads", num_workers=workers):
+            yield
+        return
+    try:
+        client = Client(address, timeout=_PATIENCE_SECONDS)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address} ({error}). Start one with `dask scheduler`."
+        ) from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
+        except TimeoutError as error:
+            raise InputError(
+                f"The scheduler at {address} has no workers. Start one with `dask worker {address}`."
+            ) from error
+        yield

@@ -1,0 +1,66 @@
+"""`meanprocess demo`: examples that need no download."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from meanprocess.cli import _flags
+from meanprocess.cli._outputs import PICTURES, Output, staged
+
+_CELL_SIDE = 16
+
+
+def demo(
+    output: Annotated[Path, typer.Option("--output", "-o", help="The map's picture.")] = Path("meanprocess-demo.png"),
+    seed: _flags.Seed = 0,
+) -> None:
+    """Run small examples whose truth is known, and draw them."""
+    with staged(Output(output, PICTURES), inputs=[]) as (draft,):
+        assert draft
+        _terrain(draft, seed)
+    print(f"Picture: {output}")
+
+
+def _terrain(picture_path: Path, seed: int) -> None:
+    import numpy as np
+    import xarray as xr
+    from matplotlib.cbook import get_sample_data
+    from scipy.ndimage import gaussian_filter, zoom
+
+    from meanprocess import downscale
+    from meanprocess.maps._picture import picture
+
+    sample: dict[str, np.ndarray] = get_sample_data("jacksboro_fault_dem.npz")  # type: ignore[assignment]
+    height = sample["elevation"][:320, :400].astype(float)
+    # The file's "ymin" is its northern edge.
+    lat, lon = (
+        sample["ymin"] - sample["dy"] * (np.arange(320) + 0.5),
+        sample["xmin"] + sample["dx"] * (np.arange(400) + 0.5),
+    )
+    elevation = xr.DataArray(height, {"lat": lat, "lon": lon}, name="elevation")
+
+    # Air cools with height, cold air pools in the valleys, and weather adds what no covariate explains.
+    rng = np.random.default_rng(seed)
+    weather = sum(
+        width**1.6 / 20 * gaussian_filter(rng.normal(size=height.shape), width) for width in (2, 4, 8, 16, 32)
+    )
+    truth = (18 - 0.0065 * elevation - 2 * np.exp((height.min() - elevation) / 80) + weather * 2).rename("temperature")
+    coarse = (
+        truth.coarsen(lat=_CELL_SIDE, lon=_CELL_SIDE).mean().assign_attrs(units="°C", long_name="simulated temperature")
+    )
+
+    result = downscale(coarse, elevation)
+    error = (result["temperature"] - truth).to_numpy()
+    cubic = zoom(coarse.to_numpy(), _CELL_SIDE, order=3, mode="nearest", grid_mode=True) - truth.to_numpy()
+    print(
+        f"Downscaling: a simulated temperature on real terrain in Tennessee, from {coarse.size} cells to {height.size:,} pixels"
+    )
+    print(f"  error (RMSE), cubic interpolation  {np.sqrt(np.mean(cubic**2)):.2f} °C")
+    print(f"  error (RMSE), meanprocess          {np.sqrt(np.mean(error**2)):.2f} °C")
+    print(
+        f"  truth inside the 90% interval      {np.mean(np.abs(error) <= 1.645 * result['temperature_std'].to_numpy()):.0%} of pixels"
+    )
+    picture(coarse, result, None, title="A simulated temperature on real terrain").savefig(
+        picture_path, dpi=130, bbox_inches="tight"
+    )

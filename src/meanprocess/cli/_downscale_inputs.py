@@ -1,0 +1,123 @@
+"""From the files and flags that `downscale` and `validate` share to the library's arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from meanprocess.cli._flags import listed, number
+from meanprocess.cli._map_input import Source, open_map
+from meanprocess.errors import InputError
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """`weights` and `mediator` are a file or a name, and `noise` a number or a name."""
+
+    coarse: Source
+    fine: list[Source]
+    value: str | None
+    covariates: list[str] | None
+    labels: list[str]
+    bag: str | None
+    kind: str
+    weights: Source | str | None
+    bounds: tuple[float | None, ...] | None
+    noise: float | str
+    select: dict[str, str]
+    encoding: str
+    mediator: Source | str | None
+    onto: list[Source]
+
+    @classmethod
+    def of(
+        cls,
+        coarse: str,
+        fine: list[str],
+        value: str | None,
+        covariates: list[str] | None,
+        labels: list[str] | None,
+        bag: str | None,
+        kind: str,
+        weights: str | None,
+        bounds: tuple[str, str] | None,
+        noise: str,
+        select: list[str] | None,
+        encoding: str,
+        mediator: str | None = None,
+        onto: list[str] | None = None,
+    ) -> Inputs:
+        if bad := [each for each in select or [] if "=" not in each]:
+            raise InputError(f"--select takes DIM=STEP, such as time=1999-07, but was given {bad[0]!r}.")
+        return cls(
+            Source.of(coarse),
+            [Source.of(each) for each in fine],
+            value,
+            None if covariates is None else listed(covariates),
+            listed(labels),
+            bag,
+            kind.lower(),
+            _file_or_name(weights),
+            bounds and tuple(None if each.lower() in ("none", "") else number(each, "--bounds") for each in bounds),
+            _number_or_name(noise),
+            dict(each.split("=", 1) for each in select or []),
+            encoding,
+            _file_or_name(mediator),
+            [Source.of(each) for each in onto or []],
+        )
+
+    @property
+    def paths(self) -> list[Path]:
+        every = [self.coarse, *self.fine, *self.onto, self.weights, self.mediator]
+        return [source.path for source in every if isinstance(source, Source)]
+
+    @contextmanager
+    def naming_files(self) -> Iterator[None]:
+        """The library speaks of coarse and fine. Say which files those are."""
+        try:
+            yield
+        except InputError as error:
+            if any(path.name in str(error) for path in self.paths) or str(error).startswith(("Cannot write", "--")):
+                raise
+            fine = ", ".join(source.path.name for source in self.fine)
+            raise InputError(f"{error} (coarse: {self.coarse.path.name}; fine: {fine})") from error
+
+    def open_maps(self, chunks: int | None = None) -> dict[str, Any]:
+        """Keyword arguments for `downscale`."""
+        coarse, fine = open_map(self.coarse, None, self.select), self._open_fine(self.fine, chunks)
+        every = [coarse, *(fine if isinstance(fine, list) else [fine])]
+        if unknown := [dim for dim in self.select if not any(dim in getattr(each, "sizes", ()) for each in every)]:
+            raise InputError(f"--select names {unknown[0]!r}, but no input has such a dimension.")
+        arguments = {name: getattr(self, name) for name in ("value", "covariates", "labels", "kind", "bounds", "noise")}
+        for name, given in (("weights", self.weights), ("mediator", self.mediator)):
+            if given is not None:
+                arguments[name] = (
+                    open_map(given, chunks if name == "weights" else None, self.select)
+                    if isinstance(given, Source)
+                    else given
+                )
+        if self.onto:
+            arguments["onto"] = self._open_fine(self.onto, chunks)
+        return arguments | {"coarse": coarse, "fine": fine}
+
+    def _open_fine(self, sources: list[Source], chunks: int | None) -> Any:
+        maps = [open_map(source, chunks, self.select) for source in sources]
+        return maps[0] if len(maps) == 1 else maps
+
+
+def _file_or_name(text: str | None) -> Source | str | None:
+    if text is None or not (
+        Path(text.rpartition(":")[0] or text).suffix and Path(text.rpartition(":")[0] or text).exists()
+    ):
+        return text
+    return Source.of(text)
+
+
+def _number_or_name(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text

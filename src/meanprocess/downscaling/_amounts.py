@@ -1,0 +1,122 @@
+"""Totals and counts. The process models a density, and each cell's amount is shared out in proportion to it."""
+
+import numpy as np
+from scipy import sparse, stats
+
+from meanprocess._types import Array, Indices, Mask, Matrix
+from meanprocess.downscaling._observed import Observed
+from meanprocess.downscaling._options import Request
+from meanprocess.downscaling._pipeline import Field
+from meanprocess.process._links import link_for
+
+
+def observed_rates(cases: Array, exposure: Array, variance: Array, doubt: Array | None) -> Observed:
+    """Poisson cases of shape (n_cells, n_slices) as noisy rates. `variance` is the cases' own further error."""
+    exposure = np.where(np.isfinite(cases), exposure, np.nan)
+    overall = (np.nansum(cases, axis=0) + 0.5) / np.nansum(exposure, axis=0).clip(min=1e-300)
+    # One imagined case at the overall rate keeps a cell with none from claiming a rate of exactly zero.
+    steady = (cases + 1) / (exposure + 1 / overall)
+    link = link_for(0, np.inf, steady[np.isfinite(steady)])
+    return Observed.of(cases / exposure, link, steady / exposure + variance / exposure**2, doubt=doubt, around=steady)
+
+
+def summarise(field: Field, request: Request) -> dict[str, Array]:
+    """The field by output suffix, each of shape (n_units, n_slices, n_values)."""
+    outputs = {"": field.mean()[..., None], "_std": field.std()[..., None]}
+    if request.quantiles.size:
+        outputs["_quantiles"] = field.quantiles(request.quantiles)
+    if request.draws:
+        outputs["_draws"] = field.draws()
+    return outputs
+
+
+class Shares:
+    """Gives each unit its part of the cells' amounts.
+
+    Parameters
+    ----------
+    mass : csr_array of shape (n_cells, n_units)
+    size : ndarray of shape (n_units,)
+        Each unit's whole mass.
+    amounts : ndarray of shape (n_cells, n_slices)
+        NaN where a cell's amount need not be kept.
+    """
+
+    def __init__(self, mass: Matrix, size: Array, amounts: Array, request: Request) -> None:
+        self.mass, self.request = mass, request
+        self.fixed: Mask = np.isfinite(amounts)
+        self.amounts = np.nan_to_num(amounts)
+        inside = mass.sum(axis=0)
+        self.outside = (size - inside).clip(min=0) if request.extrapolate else np.zeros(size.size)
+        # A unit in two nested polygons is counted once, though a sliver between neighbours is not worth losing for.
+        self.repeats = np.where(inside > 1.5 * size, inside / size, 1)
+
+    def totals(self, field: Field) -> dict[str, Array]:
+        outputs = summarise(field, self.request)
+        density = outputs[""]
+        extent, rest = self._extent(density)
+        shared = {suffix: values * extent + (0 if suffix == "_std" else rest) for suffix, values in outputs.items()}
+        if self.request.draws:
+            extent, rest = self._extent(outputs["_draws"])
+            shared["_draws"] = outputs["_draws"] * extent + rest
+        return shared
+
+    def _extent(self, density: Array) -> tuple[Array, Array]:
+        """The mass to multiply each density by, and what to add, so that even cells inside one unit keep their totals."""
+        reached, amounts = _product(self.mass, density), self.amounts[..., None]
+        scalable = self.fixed[..., None] & (reached * amounts > 0)
+        ratio = np.where(scalable, amounts / np.where(scalable, reached, 1), 1)
+        missing = np.where(self.fixed[..., None], amounts - ratio * reached, 0)
+        missing[np.abs(missing) <= 1e-12 * np.abs(amounts)] = 0
+        missing /= self.mass.sum(axis=1).clip(min=1e-300)[:, None, None]
+        pieces = self.mass.T / self.repeats[:, None]
+        return _product(pieces, ratio) + self.outside[:, None, None], _product(pieces, missing)
+
+    def counts(self, field: Field, cell_ids: Indices) -> dict[str, Array]:
+        """Cases fall multinomially where their number is known, and by Poisson's law elsewhere."""
+        rates = summarise(field, self.request)
+        rate, spread = rates[""][..., 0].clip(min=1e-300), rates["_std"][..., 0]
+        pieces = sparse.coo_array(self.mass)
+        gather = sparse.csr_array((np.ones(pieces.nnz), (pieces.col, np.arange(pieces.nnz))), (len(rate), pieces.nnz))
+        share = pieces.data[:, None] * rate[pieces.col] / (self.mass @ rate)[pieces.row]
+        cases = self.amounts[pieces.row]
+        share_variance = np.minimum((share * (1 - share) * (spread / rate)[pieces.col]) ** 2, share * (1 - share))
+        exposure = self.mass.T @ (~self.fixed).astype(np.float64) + self.outside[:, None]
+        mean = gather @ (cases * share) + exposure * rate
+        variance = gather @ (cases * share * (1 - share) + cases * (cases - 1).clip(min=0) * share_variance)
+        variance = variance.clip(min=0) + exposure * rate + (exposure * spread) ** 2
+        outputs = {"": mean[..., None], "_std": np.sqrt(variance)[..., None]}
+        if self.request.quantiles.size:
+            most = np.where(exposure > 0, np.inf, gather @ cases)[..., None]
+            outputs["_quantiles"] = np.minimum(_count_quantiles(mean, variance, self.request.quantiles), most)
+        if self.request.draws:
+            outputs["_draws"] = self._count_draws(rates["_draws"], exposure, cell_ids)
+        return outputs | {"_rate" + suffix: values for suffix, values in rates.items()}
+
+    def _count_draws(self, rates: Array, exposure: Array, cell_ids: Indices) -> Array:
+        rng = np.random.default_rng([self.request.seed, 3, int(cell_ids[0]), len(rates)])
+        counts = rng.poisson(rates * exposure[..., None]).astype(np.float64)
+        for cell, each in zip(*np.nonzero(self.amounts), strict=True):
+            entries = slice(*self.mass.indptr[cell : cell + 2])
+            units, cases = self.mass.indices[entries], self.amounts[cell, each]
+            odds = self.mass.data[entries] * rates[units, each].T.clip(min=1e-200)
+            # Seeded by cell, so that two sheets that share one allocate it alike. Fractional cases are stretched whole ones.
+            rng, whole = np.random.default_rng([self.request.seed, 4, cell_ids[cell], each]), max(1, round(cases))
+            counts[units, each] += rng.multinomial(whole, odds / odds.sum(axis=1, keepdims=True)).T * (cases / whole)
+        return counts
+
+
+def _product(matrix: Matrix, values: Array) -> Array:
+    return np.asarray(matrix @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+
+
+def _count_quantiles(mean: Array, variance: Array, levels: Array) -> Array:
+    """From the binomial or negative binomial law with these moments."""
+    mean, variance = mean[..., None], variance[..., None]
+    centre = mean.clip(min=1e-12)
+    dispersion = variance / centre
+    success = 1 / dispersion.clip(min=1 + 1e-6)
+    wide = stats.nbinom.ppf(levels, centre * success / (1 - success), success)
+    trials = np.ceil(centre / (1 - dispersion.clip(max=1 - 1e-6)))
+    narrow = stats.binom.ppf(levels, trials, centre / trials)
+    return np.where(variance <= 1e-12 * centre, mean, np.where(dispersion > 1, wide, narrow))

@@ -1,0 +1,1 @@
+"""Grids and polygons to embeddings and back. Coordinate systems, units and nodata stop here."""

@@ -1,0 +1,145 @@
+"""The coarse map as a table: a row for each cell, and a column for each slice of its other dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from meanprocess._types import Array, Indices
+from meanprocess.errors import InputError, listing, unknown
+from meanprocess.maps._frame import Frame, is_mapping, with_coordinates
+from meanprocess.maps._overlap import Support
+from meanprocess.maps._packing import Packing
+from meanprocess.maps._regions import Regions
+from meanprocess.maps._variables import as_numbers, grid_variables, is_regions
+
+_KEPT_ATTRIBUTES = ("units", "long_name", "standard_name")
+
+
+@dataclass(frozen=True, eq=False)
+class Coarse:
+    """`values` has shape (n_cells, n_slices). `slices` has the other dimensions, with their coordinates."""
+
+    name: str
+    support: Support
+    values: Array
+    slices: xr.Dataset
+    sizes: dict[Hashable, int]
+    attrs: dict[str, Any]
+    frame: Frame | None
+    lazy: bool
+
+    def names(self, cells: Indices) -> str:
+        return listing(self.support.names(cells))
+
+    def per_cell(self, given: Any, source: Any, role: str) -> Array:
+        """A number, a name in `source`, or an array like its values, in the shape of `values`."""
+        if isinstance(given, str):
+            given = _column(source, given, "coarse") if self.frame is None else _variable(source, given, "coarse").data
+        if self.frame is None or not np.ndim(given):
+            given = (
+                given.reindex(source.index)
+                if hasattr(given, "iloc") and not given.index.equals(source.index)
+                else given
+            )
+            values = as_numbers(given, role).reshape(-1, 1)
+            if len(values) not in (1, len(self.values)):
+                raise InputError(
+                    f"{role} has {len(values)} values for {len(self.values)} cells. Give one, or one each."
+                )
+            return np.broadcast_to(values, self.values.shape)
+        like = _variable(source, self.name, "coarse").data
+        try:
+            if not isinstance(given, xr.DataArray):
+                given = xr.DataArray(np.broadcast_to(given, like.shape), dims=like.dims)
+            given = given.squeeze([dim for dim in given.dims if dim not in like.dims], drop=True)
+            given = given.reindex_like(like).broadcast_like(like).transpose(*like.dims)
+        except ValueError as error:
+            raise InputError(
+                f"{role} does not have the shape of coarse ({error}). Give a value for each cell."
+            ) from error
+        return _table(given, self.frame)
+
+
+def read_coarse(source: Any, value: str | None, role: str = "coarse") -> Coarse:
+    if is_regions(source):
+        if value is None:
+            numeric = source.select_dtypes("number").columns
+            raise InputError(
+                f"{role} is a table of polygons. Choose its value (value= or --value): {listing(numeric)}."
+            )
+        values = as_numbers(_column(source, value, role), f"Column {value!r} of {role}")[:, None]
+        coarse = Coarse(value, Regions.of(source, role), values, xr.Dataset(), {}, {}, None, False)
+    else:
+        name, data, frame = _variable(source, value, role)
+        if data.dtype.kind not in "biuf":
+            raise InputError(f"{name!r} of {role} holds {data.dtype}, not numbers. Choose another variable.")
+        sizes = {dim: size for dim, size in data.sizes.items() if dim not in frame.dims}
+        attrs = {key: data.attrs[key] for key in _KEPT_ATTRIBUTES if isinstance(data.attrs.get(key), str)}
+        slices = _other_coordinates(data, frame, source)
+        coarse = Coarse(name, frame.grid, _table(data, frame), slices, sizes, attrs, frame, data.chunks is not None)
+    if (bad := np.flatnonzero(np.isinf(coarse.values).any(axis=1))).size:
+        raise InputError(f"{role} is infinite at {coarse.names(bad)}. Correct those cells, or mark them as missing.")
+    if np.isnan(coarse.values).all():
+        raise InputError(f"{role} has no valid cell: all of {coarse.name!r} is missing. Check its nodata value.")
+    return coarse
+
+
+def without_repeats(source: Any, value: str | None) -> Any:
+    """Drop a polygon that is listed again with the same value, or its total would be shared out twice."""
+    if not is_regions(source) or value not in source.columns:
+        return source
+    return source[~source[[value]].assign(__shape=source.geometry.normalize().to_wkb()).duplicated().to_numpy()]
+
+
+class _Found(NamedTuple):
+    name: str
+    data: xr.DataArray
+    frame: Frame
+
+
+def _variable(source: Any, name: str | None, role: str) -> _Found:
+    # With no name to pick one, the bands of a single array are slices like any others.
+    whole = (
+        isinstance(source, xr.DataArray) and source.sizes.get("band", 1) > 1 and name in (None, source.name or "value")
+    )
+    variables = grid_variables(source, role, bands=None if whole else "band")
+    if name is None and len(variables) > 1:
+        raise InputError(f"{role} has several variables: {listing(variables)}. Choose one (value= or --value).")
+    if name is not None and name not in variables:
+        if not isinstance(source, xr.DataArray) or len(variables) > 1:
+            raise unknown("variable", name, variables, role)
+        return _Found(name, *next(iter(variables.values())))
+    name = name or next(iter(variables))
+    return _Found(name, *variables[name])
+
+
+def _column(table: Any, name: str, role: str) -> Any:
+    if name not in table.columns:
+        raise unknown("column", name, table.columns.drop(table.geometry.name), role)
+    return table[name]
+
+
+def _table(data: xr.DataArray, frame: Frame) -> Array:
+    values = Packing.of(data)(frame.arrange(data).to_numpy())
+    return np.ascontiguousarray(values.reshape(-1, np.prod(frame.grid.shape)).T)
+
+
+def _other_coordinates(data: xr.DataArray, frame: Frame, source: Any) -> xr.Dataset:
+    coords = dict(with_coordinates(source).coords if isinstance(source, xr.Dataset) else {})
+    ends = [
+        coord.encoding.get(key, coord.attrs.get(key))
+        for coord in data.coords.values()
+        for key in ("bounds", "climatology")
+    ]
+    coords = {**{name: coords[name] for name in ends if name in coords}, **data.coords}
+    kept = {
+        name: coord.variable
+        for name, coord in coords.items()
+        if not {*coord.dims} & {*frame.dims} and not is_mapping(coord)
+    }
+    return xr.Dataset(coords=kept)

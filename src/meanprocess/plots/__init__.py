@@ -1,0 +1,1 @@
+"""Arrays in, Matplotlib figures out. Internal: models and commands draw through it."""
