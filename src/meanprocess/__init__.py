@@ -5,15 +5,53 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from meanprocess import kernels as kernels
+    from meanprocess.causal._fusion import CausalFusion as CausalFusion
+    from meanprocess.causal._graph_check import check_graph as check_graph
+    from meanprocess.causal._search import InterventionSearch as InterventionSearch
+    from meanprocess.causal._search import optimize_intervention as optimize_intervention
+    from meanprocess.downscaling._downscaler import Downscaler as Downscaler
     from meanprocess.errors import InputError as InputError
     from meanprocess.errors import MeanprocessWarning as MeanprocessWarning
     from meanprocess.maps._downscale import downscale as downscale
+    from meanprocess.maps._summaries import aggregate as aggregate
+    from meanprocess.maps._summaries import exceedance as exceedance
+    from meanprocess.maps._validate import validate as validate
+    from meanprocess.significance._conditional import conditional_independence_test as conditional_independence_test
+    from meanprocess.significance._independence import independence_test as independence_test
+    from meanprocess.significance._interaction import interaction_test as interaction_test
+    from meanprocess.significance._two_sample import two_sample_test as two_sample_test
+    from meanprocess.toolbox._bayesian import BayesianEmbedding as BayesianEmbedding
+    from meanprocess.toolbox._conditional import ConditionalMeanEmbedding as ConditionalMeanEmbedding
+    from meanprocess.toolbox._distributions import DistributionRegressor as DistributionRegressor
+    from meanprocess.toolbox._mean_embedding import MeanEmbedding as MeanEmbedding
+    from meanprocess.toolbox._regression import GaussianProcessRegressor as GaussianProcessRegressor
+    from meanprocess.toolbox._statistics import hsic as hsic
+    from meanprocess.toolbox._statistics import mmd as mmd
 
 # Each name is imported when first used, so that a kernel test never waits for the map libraries.
 _HOMES = {
     "InputError": "errors",
     "MeanprocessWarning": "errors",
     "downscale": "maps._downscale",
+    "Downscaler": "downscaling._downscaler",
+    "validate": "maps._validate",
+    "aggregate": "maps._summaries",
+    "exceedance": "maps._summaries",
+    "CausalFusion": "causal._fusion",
+    "InterventionSearch": "causal._search",
+    "optimize_intervention": "causal._search",
+    "check_graph": "causal._graph_check",
+    "two_sample_test": "significance._two_sample",
+    "independence_test": "significance._independence",
+    "conditional_independence_test": "significance._conditional",
+    "interaction_test": "significance._interaction",
+    "MeanEmbedding": "toolbox._mean_embedding",
+    "mmd": "toolbox._statistics",
+    "hsic": "toolbox._statistics",
+    "BayesianEmbedding": "toolbox._bayesian",
+    "ConditionalMeanEmbedding": "toolbox._conditional",
+    "GaussianProcessRegressor": "toolbox._regression",
+    "DistributionRegressor": "toolbox._distributions",
 }
 
 __all__ = ["kernels", *_HOMES]

@@ -9,13 +9,15 @@ from typing import Annotated
 import typer
 
 import meanprocess
-from meanprocess.cli import _demo, _downscale
+from meanprocess.cli import _causal, _demo, _downscale, _test
 from meanprocess.cli._console import note
 from meanprocess.errors import InputError, MeanprocessWarning
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(_demo.demo)
 app.command()(_downscale.downscale)
+app.add_typer(_causal.app)
+app.add_typer(_test.app, name="test")
 
 # Typer does not export the class that all its usage errors share.
 _UsageError = next(kind for kind in typer.BadParameter.__mro__ if kind.__name__ == "UsageError")

@@ -147,7 +147,7 @@ def _polygons(source: Source) -> Any:
     import geopandas
     import pyogrio
 
-    from meanprocess.cli._columns import gathered
+    from meanprocess.cli._array_columns import gathered
 
     path = source.path
     if source.suffix in (".parquet", ".geoparquet"):

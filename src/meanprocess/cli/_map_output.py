@@ -10,8 +10,8 @@ import rasterio
 import xarray as xr
 from rasterio.windows import Window
 
+from meanprocess.cli._array_columns import spread
 from meanprocess.cli._bands import flattened
-from meanprocess.cli._columns import spread
 from meanprocess.cli._map_input import GEOTIFF, RECORD, require_dask
 from meanprocess.errors import InputError
 from meanprocess.maps._frame import Frame
