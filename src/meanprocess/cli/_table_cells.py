@@ -1,0 +1,78 @@
+"""What the cells of one column mean: numbers, dates or labels."""
+
+import pandas as pd
+from pandas.api import types
+
+from meanprocess.errors import InputError, listing, warn
+
+_BLANKS = ("", "na", "n/a", "#n/a", "nan", "<na>", "null")
+# These mark a gap among numbers, but may be labels among words: "None" is a common treatment.
+_BLANKS_AMONG_NUMBERS = (*_BLANKS, "none", ".", "-")
+_ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?"
+_NUMBER_LIKE = r"[-+(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?\s?[%$€£¥]?\)?"
+
+
+def as_labels(cells: pd.Series) -> pd.Series:
+    """The cells as a `category` column of text."""
+    text = _text(cells).str.replace(r"^'(?=[=@+-])", "", regex=True)
+    # "NA" in capitals is how R writes a gap.
+    return text.mask(text.isin(["", "NA", "#N/A", "NaN"])).astype(object).astype("category")
+
+
+def as_values(cells: pd.Series, where: str, unit: str, separator: str | None) -> pd.Series:
+    """The cells as numbers if most of them are, and otherwise as dates or labels."""
+    if not (types.is_object_dtype(cells) or types.is_string_dtype(cells)) or cells.dtype == "category":
+        return cells
+    text = _text(cells)
+    filled = text[~text.str.lower().isin(_BLANKS_AMONG_NUMBERS)].str.replace("−", "-")
+    if len(filled) and filled.str.fullmatch(_ISO_DATE).mean() > 0.5:
+        dates = pd.to_datetime(filled, format="ISO8601", utc=True, errors="coerce")
+        _refuse(filled[dates.isna()], f"{where} holds dates", unit, "Write it as in 2024-01-31")
+        return dates.dt.tz_localize(None).reindex(cells.index)
+    if filled.empty and text.str.lower().isin(_BLANKS).all():
+        return pd.Series(index=cells.index, dtype=float)
+    if filled.empty or filled.str.fullmatch(_NUMBER_LIKE).mean() < 0.5:
+        return _one_spelling(as_labels(cells), where)
+    return _numbers(filled, where, unit, separator).reindex(cells.index)
+
+
+def _text(cells: pd.Series) -> pd.Series:
+    return cells.astype("string").fillna("").str.replace("[\u00a0\u202f]", " ", regex=True).str.strip()
+
+
+def _number_pattern(point: str, thousands: str) -> str:
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{thousands}' ]\d{{3}})+)"
+    return rf"[-+]?(?:{whole}(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][-+]?\d+)?"
+
+
+def _numbers(text: pd.Series, where: str, unit: str, separator: str | None) -> pd.Series:
+    with_point = text.str.fullmatch(_number_pattern(".", ","))
+    with_comma = text.str.fullmatch(_number_pattern(",", "."))
+    decimal_comma = with_comma.sum() > with_point.sum()
+    cure = "Correct it, or leave the cell blank if the value is missing"
+    _refuse(text[~(with_comma if decimal_comma else with_point)], f"{where} holds numbers", unit, cure)
+    if with_comma.all() and with_point.all():
+        # Nothing in the column says whether 1,234 is above a thousand. Files with semicolons may mean that by 1.234.
+        unclear = text[text.str.contains("[.,]" if separator == ";" else ",")]
+        _refuse(unclear, f"{where} is ambiguous", unit, "Remove the thousands separators, or give a fourth decimal")
+    plain = text.str.replace("[.' ]" if decimal_comma else "[,' ]", "", regex=True).str.replace(",", ".")
+    whole = plain.str.fullmatch(r"-?\d{1,18}").all()
+    return plain.astype(object).astype("int64" if whole else "float64")
+
+
+def _refuse(cells: pd.Series, claim: str, unit: str, cure: str) -> None:
+    if len(cells):
+        more = f" (and {len(cells) - 1:,} more)" if len(cells) > 1 else ""
+        raise InputError(f"{claim}, but {unit} {cells.index[0]} has {cells.iloc[0][:60]!r}{more}. {cure}.")
+
+
+def _one_spelling(labels: pd.Series, where: str) -> pd.Series:
+    """Merge labels that differ only in letter case, under the commonest spelling."""
+    commonest: dict[str, str] = {}
+    counts = labels.value_counts()
+    spellings = sorted(counts.index, key=lambda label: (-counts[label], label))
+    merged = {label: commonest.setdefault(label.casefold(), label) for label in spellings}
+    if changed := [label for label in spellings if merged[label] != label]:
+        warn(f"{where} has {listing(changed)}, read as {listing(merged[label] for label in changed)}.")
+        return labels.astype(object).map(merged).astype("category")
+    return labels

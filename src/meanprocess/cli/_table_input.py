@@ -1,0 +1,213 @@
+"""Reading the columns that a user names from a table file."""
+
+import csv
+import gzip
+import io
+import re
+import unicodedata
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from zipfile import BadZipFile
+
+import pandas as pd
+
+from meanprocess.cli._table_cells import as_labels, as_values
+from meanprocess.errors import InputError, listing, unknown
+
+_SEPARATORS = (",", ";", "\t", "|")
+_HEADER_WITHIN = 50
+_SHEET = re.compile(r"(.*\.xls[xm]):(.+)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Table:
+    """A file's cells under their header. The index counts `unit`s as the user sees them in the file."""
+
+    cells: pd.DataFrame
+    unit: str
+    separator: str | None = None
+
+
+def read_table(
+    path: Path | str,
+    columns: Sequence[str] | None,
+    *,
+    optional: Sequence[str] = (),
+    labels: Collection[str] = (),
+    encoding: str = "utf-8-sig",
+    allow_empty: bool = False,
+    keep_others: bool = False,
+) -> pd.DataFrame:
+    """Read a CSV, TSV, Parquet or Excel file.
+
+    Parameters
+    ----------
+    path
+        `book.xlsx:Sheet` picks a sheet. Text files may end in `.gz`.
+    columns
+        The columns wanted, or None for all. They are found despite letter case and stray spaces, and come back under
+        the names given here: numbers as numbers, words as `category` columns, and blanks as missing values.
+    optional
+        More columns, read if they are there.
+    labels
+        Which of the columns are labels even if they look like numbers, such as the identifier 06001.
+    allow_empty
+        Accept a file with no rows.
+    keep_others
+        Also return the remaining columns, untouched, with every column in the file's order.
+    """
+    file, sheet = split_sheet(path)
+    table = _load(file, sheet, encoding, columns or ())
+    if table is None or not len(table.cells):
+        if not allow_empty:
+            raise InputError(f"{file} has no rows of data. Check that it is the right file.")
+        if table is None:
+            return pd.DataFrame({name: pd.Series(dtype=float) for name in columns or ()})
+    header = list(table.cells.columns)
+    present = [name for name in [*optional, *labels] if _folded(name) in map(_folded, header)]
+    names = {_position(name, header, file): name for name in [*(columns or ()), *present]}
+    if len(names) < len({*(columns or ()), *present}) and columns is not None:
+        raise InputError(f"Two of the names {listing([*columns, *present])} mean one column of {file}. Give it once.")
+    if columns is None:
+        # A column with no name holds the row numbers that R and pandas write.
+        names = {_position(name, header, file): name for name in header if name} | names
+    read = {}
+    for position in range(len(header)) if keep_others else names:
+        cells = table.cells.iloc[:, position]
+        if position in names:
+            name = names[position]
+            where = f"Column {name!r} of {file}"
+            read[name] = as_labels(cells) if name in labels else as_values(cells, where, table.unit, table.separator)
+        elif header[position] or (cells.notna() & (cells != "")).any():
+            name = header[position]
+            read[f"{name}_{position + 1}" if not name or name in read or name in names.values() else name] = cells
+    return pd.DataFrame(read).reset_index(drop=True)
+
+
+def split_sheet(path: Path | str) -> tuple[Path, str | None]:
+    """The file and the sheet in `book.xlsx:Sheet`."""
+    named = _SHEET.fullmatch(str(path))
+    return (Path(named[1]), named[2]) if named else (Path(path), None)
+
+
+def _load(file: Path, sheet: str | None, encoding: str, wanted: Sequence[str]) -> _Table | None:
+    if not file.exists() or file.is_dir():
+        raise InputError(f"There is no file {file}. Check its name and folder.")
+    suffix = file.suffix.lower()
+    if suffix in (".xls", ".ods"):
+        raise InputError(f"Cannot read {file}: {suffix} files are not supported. Save it as .xlsx or .csv.")
+    try:
+        if suffix in (".parquet", ".pq"):
+            return _parquet(file)
+        if suffix in (".xlsx", ".xlsm"):
+            return _excel(file, sheet, wanted)
+        return _delimited(_text(file, encoding), file, wanted)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, EOFError, SyntaxError, BadZipFile, zlib.error, csv.Error) as error:
+        raise InputError(f"Cannot read {file} ({error}). Check that it is whole, and what its ending says.") from error
+
+
+def _text(file: Path, encoding: str) -> str:
+    content = gzip.decompress(file.read_bytes()) if file.suffix.lower() == ".gz" else file.read_bytes()
+    try:
+        return content.decode(encoding)
+    except LookupError:
+        raise InputError(f"There is no encoding {encoding!r}. Give --encoding one such as cp1252 or utf-16.") from None
+    except UnicodeError:
+        raise InputError(
+            f"{file} is not {encoding} text. Give its encoding with --encoding, such as cp1252 or utf-16."
+        ) from None
+
+
+def _parquet(file: Path) -> _Table:
+    frame = pd.read_parquet(file)
+    frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=lambda name: str(name).strip())
+    return _Table(frame.set_axis(range(1, len(frame) + 1)), "row")
+
+
+def _excel(file: Path, sheet: str | None, wanted: Sequence[str]) -> _Table | None:
+    with pd.ExcelFile(file, engine="openpyxl") as book:
+        names = [name for name in book.sheet_names if sheet is None or _folded(name) == _folded(sheet)]
+        if not names:
+            raise unknown("sheet", sheet, book.sheet_names, str(file))
+        sheets = {name: book.parse(name, header=None, dtype=object, na_filter=False) for name in names}
+    tops = {name: cells.head(_HEADER_WITHIN).astype(str).to_numpy().tolist() for name, cells in sheets.items()}
+    headers = {name: _header(rows, wanted) for name, rows in tops.items() if rows}
+    if not headers:
+        return None
+    most = max(found for found, _, _ in headers.values())
+    fitting = [name for name, (found, _, _) in headers.items() if found == most]
+    if len(fitting) > 1 and most == len(wanted):
+        raise InputError(f"The sheets {listing(fitting)} of {file} all fit. Pick one, as in {file}:{fitting[0]}.")
+    line = headers[fitting[0]][2]
+    cells = sheets[fitting[0]].iloc[line + 1 :].set_axis([name.strip() for name in tops[fitting[0]][line]], axis=1)
+    return _Table(_without_empty_rows(cells.set_axis(cells.index + 1)), "row")
+
+
+def _delimited(text: str, file: Path, wanted: Sequence[str]) -> _Table | None:
+    if not text.strip():
+        return None
+    if "\0" in text:
+        raise InputError(f"{file} is not plain text. Give a CSV, Parquet or Excel file, or its --encoding (utf-16?).")
+    top = io.StringIO(text[: 2**17], newline="").readlines()[:_HEADER_WITHIN]
+    headers = {separator: _header(_rows(top, separator), wanted) for separator in _SEPARATORS}
+    separator = max(headers, key=lambda each: headers[each][:2])
+    rows = _rows(io.StringIO(text, newline=""), separator)
+    line = headers[separator][2]
+    header = [name.strip() for name in next(islice(rows, line, None))]
+    width, body, numbers = len(header), [], []
+    for number, row in enumerate(rows, start=line + 2):
+        if not any(map(str.strip, row)) or (len(row) == 1 < width and row[0].startswith("#")):
+            continue
+        if len(row) < len(_trimmed(header)) or any(map(str.strip, row[width:])):
+            raise InputError(
+                f"Line {number} of {file} has {len(row)} cells, but the header has {width}. Complete or remove the "
+                f"line, and put quotes around any value that holds {separator!r}."
+            )
+        body.append(row if len(row) == width else (row + [""] * width)[:width])
+        numbers.append(number)
+    return _Table(pd.DataFrame(body, index=numbers, columns=header, dtype=object), "line", separator)
+
+
+def _rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _header(rows: Iterable[list[str]], wanted: Sequence[str]) -> tuple[int, int, int]:
+    """Find the first row with the most wanted names or, failing that, the first as wide as the table.
+
+    Returns how many names it holds, its width and its position.
+    """
+    top = [_trimmed(row) for row in rows]
+    names = set(map(_folded, wanted))
+    found = [len(names.intersection(map(_folded, row))) for row in top]
+    widths = [len(row) for row in top if row] or [0]
+    usual = max(widths, key=lambda width: (widths.count(width), width))
+    line = max(range(len(top)), key=lambda line: (found[line], len(top[line]) >= usual))
+    return found[line], min(len(top[line]), usual), line
+
+
+def _trimmed(row: list[str]) -> list[str]:
+    return row[: max((position + 1 for position, cell in enumerate(row) if cell.strip()), default=0)]
+
+
+def _without_empty_rows(cells: pd.DataFrame) -> pd.DataFrame:
+    return cells[~cells.map(lambda cell: isinstance(cell, str) and not cell.strip()).all(axis=1)]
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).lstrip("'\ufeff").split()).casefold()
+
+
+def _position(name: str, header: Sequence[str], file: Path) -> int:
+    exact = [position for position, each in enumerate(header) if each == name]
+    matches = exact or [position for position, each in enumerate(header) if _folded(each) == _folded(name)]
+    if not matches:
+        raise unknown("column", name, filter(None, header), str(file))
+    if len(matches) > 1:
+        raise InputError(f"{file} has {len(matches)} columns named {name!r}. Rename or remove all but one.")
+    return matches[0]
