@@ -1,6 +1,6 @@
 """From named columns of amounts and labels to the standardised arrays that kernels take."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -50,6 +50,31 @@ def _framed(data: Any) -> pd.DataFrame:
     if data is None or np.isscalar(data):
         raise TypeError(f"it is the single value {data!r}")
     return pd.DataFrame(data).infer_objects()
+
+
+def frame_like(data: Any, names: Sequence[Hashable], what: str) -> pd.DataFrame:
+    """A frame to set against the columns `names`. Arrays, and a Series beside one column, are matched by position."""
+    frame = as_frame(data, what)
+    unnamed = any(list(each) == list(range(len(names))) for each in (frame.columns, names))
+    named_twice = isinstance(data, pd.DataFrame) and set(frame.columns) == set(names)
+    by_position = len(frame.columns) == len(names) and (unnamed or isinstance(data, pd.Series)) and not named_twice
+    return frame.set_axis(list(names), axis=1) if by_position else frame
+
+
+def pooled_frame(x: Any, y: Any) -> tuple[pd.DataFrame, int]:
+    """Two samples of the same columns, one under the other, and the number of rows that came from `x`."""
+    first = as_frame(x, "x")
+    second = frame_like(y, first.columns, "y")
+    _check_names(second, tuple(first.columns), "y")
+    for what, frame in (("x", first), ("y", second)):
+        if frame.empty:
+            raise InputError(f"There are no rows in {what}. Give some data.")
+        _check_present(frame, what, allow_missing=False)
+    labels = [name for name in first.columns if holds_labels(first[name], "x")]
+    if mixed := [name for name in first.columns if holds_labels(second[name], "y") != (name in labels)]:
+        raise InputError(f"Column {listing(mixed)} holds labels in one sample and numbers in the other. Convert one.")
+    both = pd.concat([frame.astype(dict.fromkeys(labels, object)) for frame in (first, second)], ignore_index=True)
+    return both.astype(dict.fromkeys(labels, "category")), len(first)
 
 
 @dataclass(frozen=True)
@@ -111,7 +136,7 @@ class Encoder:
     def __call__(self, frame: pd.DataFrame, what: str | None = None) -> Array:
         """Encode `frame`, which messages call `what`, as an array of shape (n_rows, n_array_columns)."""
         what = what or self.what
-        self._check_names(frame, what)
+        _check_names(frame, self.names, what)
         _check_present(frame, what, self.allow_missing)
         encoded = np.zeros((len(frame), sum(map(len, self.groups))))
         for name, group in zip(self.names, self.groups, strict=True):
@@ -128,13 +153,6 @@ class Encoder:
             encoded[np.arange(len(frame)), group[0] + codes.clip(min=0)] = 1
             encoded[np.ix_(codes < 0, group)] = np.nan
         return encoded
-
-    def _check_names(self, frame: pd.DataFrame, what: str) -> None:
-        lacking = [name for name in self.names if name not in frame.columns]
-        extra = [name for name in frame.columns if name not in self.names]
-        faults = [f"{listing(names)} {fault}" for names, fault in ((lacking, "missing"), (extra, "extra")) if names]
-        if faults:
-            raise InputError(f"The columns of {what} do not match: {'; '.join(faults)}. Give {listing(self.names)}.")
 
 
 def holds_labels(column: pd.Series, what: str) -> bool:
@@ -159,6 +177,14 @@ def holds_labels(column: pd.Series, what: str) -> bool:
             f"Column {listing([column.name])} of {what} holds numbers as text. Convert it with pd.to_numeric, {cure}."
         )
     return True
+
+
+def _check_names(frame: pd.DataFrame, names: tuple[Hashable, ...], what: str) -> None:
+    lacking = [name for name in names if name not in frame.columns]
+    extra = [name for name in frame.columns if name not in names]
+    faults = [f"{listing(each)} {fault}" for each, fault in ((lacking, "missing"), (extra, "extra")) if each]
+    if faults:
+        raise InputError(f"The columns of {what} do not match: {'; '.join(faults)}. Give {listing(names)}.")
 
 
 def _check_present(frame: pd.DataFrame, what: str, allow_missing: bool) -> None:

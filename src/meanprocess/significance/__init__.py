@@ -1,0 +1,1 @@
+"""Kernel tests of whether samples differ, or depend on each other."""
