@@ -4,20 +4,19 @@ import numpy as np
 from scipy import sparse, stats
 
 from meanprocess._types import Array, Indices, Mask, Matrix
-from meanprocess.downscaling._observed import Observed
 from meanprocess.downscaling._options import Request
 from meanprocess.downscaling._pipeline import Field
-from meanprocess.process._links import link_for
+from meanprocess.downscaling._units import Units
 
 
-def observed_rates(cases: Array, exposure: Array, variance: Array, doubt: Array | None) -> Observed:
-    """Poisson cases of shape (n_cells, n_slices) as noisy rates. `variance` is the cases' own further error."""
-    exposure = np.where(np.isfinite(cases), exposure, np.nan)
-    overall = (np.nansum(cases, axis=0) + 0.5) / np.nansum(exposure, axis=0).clip(min=1e-300)
-    # One imagined case at the overall rate keeps a cell with none from claiming a rate of exactly zero.
-    steady = (cases + 1) / (exposure + 1 / overall)
-    link = link_for(0, np.inf, steady[np.isfinite(steady)])
-    return Observed.of(cases / exposure, link, steady / exposure + variance / exposure**2, doubt=doubt, around=steady)
+def finish(
+    field: Field, units: Units, size: Array, amounts: Array, cells: Indices, request: Request
+) -> dict[str, Array]:
+    """The outputs that were asked for. `cells` are the cells' numbers in the whole problem."""
+    if request.kind == "mean":
+        return summarise(field, request)
+    shares = Shares(units.mass, size, amounts, request)
+    return shares.totals(field) if request.kind == "total" else shares.counts(field, cells)
 
 
 def summarise(field: Field, request: Request) -> dict[str, Array]:

@@ -17,10 +17,14 @@ RINGS = ((22, 4), (30, 2), (30, 1))
 
 
 class Tile(NamedTuple):
-    """The observed cells that a tile is predicted from, and the depth of each one's stand-ins."""
+    """The observed cells that a tile is predicted from, the depth of each one's stand-ins, and which are its own."""
 
     cells: Indices
     depths: Indices
+    own: Mask
+
+    def take(self, rows: Indices) -> "Tile":
+        return Tile(self.cells[rows], self.depths[rows], self.own[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +43,7 @@ class Layout:
     def within(self, cells: Indices, predicted: Indices) -> "Layout":
         """The tiles of the `predicted` cells, with every cell numbered by its place in `cells`, their sorted sources."""
         used = np.setdiff1d(self.tile_of[predicted], [-1])
-        tiles = [Tile(np.searchsorted(cells, self.tiles[tile].cells), self.tiles[tile].depths) for tile in used]
+        tiles = [self.tiles[tile]._replace(cells=np.searchsorted(cells, self.tiles[tile].cells)) for tile in used]
         tile_of = self.tile_of[cells]
         return Layout(tiles, np.where(np.isin(tile_of, used), np.searchsorted(used, tile_of), -1))
 
@@ -86,14 +90,17 @@ def tiled(centres: Array, observed: Mask) -> Layout:
         ranks = np.minimum(np.count_nonzero(gaps == 0) + reach, near.size) - 1
         # Cells at one distance share a ring, so the order of the cells cannot matter.
         rings = np.searchsorted(np.append(0, np.sort(gaps)[ranks] * (1 + 1e-6)), gaps)
-        tiles.append(Tile(near[rings < depths.size], depths[rings[rings < depths.size]]))
+        near, rings = near[rings < depths.size], rings[rings < depths.size]
+        tiles.append(Tile(near, depths[rings], tile_of[near] == len(tiles)))
     return Layout(tiles, tile_of)
 
 
 def untiled(observed: Mask, depth: int) -> Layout:
     """One tile that sees every observed cell."""
     cells = np.flatnonzero(observed)
-    return Layout([Tile(cells, np.full(cells.size, depth))], np.zeros(observed.size, np.intp))
+    return Layout(
+        [Tile(cells, np.full(cells.size, depth), np.ones(cells.size, bool))], np.zeros(observed.size, np.intp)
+    )
 
 
 def spacing(centres: Array) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,14 @@ class Model:
 
     scaling: Scaling
     processes: list[Process]
+
+    @cached_property
+    def guess_variances(self) -> Array:
+        """For each column, the variance that a guess at it adds: what a typical step within a cell would change."""
+        steps, origin = np.diag(self.scaling.within), np.zeros((1, self.scaling.within.size))
+        kernels = [process.kernel for process in self.processes]
+        changes = [kernel.diag(steps) + kernel.diag(origin) - 2 * kernel(steps, origin)[:, 0] for kernel in kernels]
+        return np.asarray(np.mean(changes, axis=0).clip(min=0))
 
 
 def learn_model(

@@ -28,6 +28,7 @@ class Request:
     draws: int
     seed: int
     extrapolate: bool
+    mediated: bool = False
 
     @classmethod
     def of(cls, kind: str, quantiles: ArrayLike | None, draws: int | None, seed: Seed, extrapolate: bool) -> Request:
@@ -48,7 +49,17 @@ class Request:
         """Each output's suffix, and its number of values for each unit and slice."""
         sizes = {"": 1, "_std": 1, "_quantiles": self.quantiles.size, "_draws": self.draws}
         stems = ("", "_rate") if self.kind == "count" else ("",)
-        return {stem + suffix: size for stem in stems for suffix, size in sizes.items() if size}
+        outputs = {stem + suffix: size for stem in stems for suffix, size in sizes.items() if size}
+        return outputs | {"_unsupported": 1} if self.mediated else outputs
+
+    def check_route(self, method: str) -> None:
+        """Refuse what the method, or a mediator, cannot give."""
+        if self.mediated and self.kind != "mean":
+            raise InputError(
+                f"A mediator cannot say how much a cell holds. Divide each {self.kind} by it, and use kind='mean'."
+            )
+        if self.draws and method != "auto":
+            raise InputError(f"The method {method!r} gives no draws. Use the default method, or leave draws out.")
 
 
 def checked_bounds(bounds: Sequence[float | None] | None) -> tuple[float, float]:

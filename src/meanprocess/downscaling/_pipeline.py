@@ -10,16 +10,19 @@ from numpy.typing import DTypeLike
 from scipy.special import ndtri
 
 from meanprocess._threads import thread_map
-from meanprocess._types import Array, Indices, Mask
+from meanprocess._types import Array, Mask
 from meanprocess.downscaling._conserve import conserve
 from meanprocess.downscaling._layout import Layout, members
 from meanprocess.downscaling._model import Model
 from meanprocess.downscaling._observed import Observed
 from meanprocess.downscaling._prior_draws import PriorDraws
-from meanprocess.downscaling._tile import Prediction, Tiles
+from meanprocess.downscaling._spread import Texture
+from meanprocess.downscaling._tile import Tiles
 from meanprocess.downscaling._units import Units
 from meanprocess.embeddings._stand_ins import StandIns
 from meanprocess.process._links import Link
+
+WIDEN = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +45,13 @@ class Field:
 
     def draws(self) -> Array:
         return self.link(self.latent_draws)
+
+    def widened(self, unsupported: Array, scale: Array) -> Field:
+        """Where a unit has no support, it may differ from its estimate by as much as the cells do from each other."""
+        std = np.hypot(self.latent_std, WIDEN * np.sqrt(np.nan_to_num(unsupported))[:, None] * scale)
+        stretch = np.divide(std, self.latent_std, out=np.ones_like(std), where=self.latent_std > 0)[..., None]
+        latent = self.latent[..., None]
+        return Field(self.link, self.latent, std, latent + stretch * (self.latent_draws - latent))
 
 
 def precision(n_units: int) -> DTypeLike:
@@ -69,14 +79,23 @@ def predict_field(
     errors = np.empty((*shape, tiles.draws.count if tiles.draws else 0))
     jobs = [job for job in enumerate(members(layout.tile_of[units.home])) if job[1].size]
 
-    def predict(job: tuple[int, Indices]) -> Prediction:
-        return tiles.predict(layout.tiles[job[0]], points[job[1]])
-
-    for (_, rows), prediction in zip(jobs, thread_map(predict, jobs), strict=True):
-        mean[rows], variance[rows], errors[rows] = prediction
+    predictions, texture = [], Texture.blank(tiles)
+    work = thread_map(lambda job: tiles.predict(layout.tiles[job[0]], points[job[1]]), jobs)
+    for (tile, rows), prediction in zip(jobs, work, strict=True):
+        texture.record(layout.tiles[tile], prediction)
+        predictions.append(prediction)
         if advance:
             advance(rows.size)
 
+    def settle(number: int) -> None:
+        (tile, rows), prediction = jobs[number], predictions[number]
+        guessed = np.isnan(units.points[rows]) @ tiles.model.guess_variances
+        wanted = texture.variance(tiles, layout.tiles[tile], points[rows], prediction) + guessed[:, None]
+        stretch = np.sqrt(wanted / (prediction.variance + prediction.disagreement + 1e-300))
+        mean[rows], variance[rows], errors[rows] = prediction.mean, wanted, prediction.errors * stretch[..., None]
+
+    list(thread_map(settle, range(len(jobs))))
+    predictions.clear()
     latent, std = observed.level + observed.scale * mean, observed.scale * np.sqrt(variance)
     errors *= observed.scale[:, None]
     if exact is not None:

@@ -25,7 +25,14 @@ class PriorDraws:
         return np.random.default_rng([*self.seed, *purpose])
 
     def errors(
-        self, index: int, posterior: Posterior, cells: Indices, noise_std: Array, slices: Indices, at: Embeddings
+        self,
+        index: int,
+        posterior: Posterior,
+        basis: Embeddings,
+        cells: Indices,
+        noise_std: Array,
+        slices: Indices,
+        at: Embeddings,
     ) -> Array:
         """Matheron's rule: a prior draw, less the posterior mean fitted to it. Of shape (len(at), n_slices, its share)."""
         share = len(range(index, self.count, len(self._features)))
@@ -37,7 +44,7 @@ class PriorDraws:
             runs = range(0, len(points), _POINTS_AT_ONCE)
             return np.vstack([self._features[index](points[run : run + _POINTS_AT_ONCE]) @ loads for run in runs])
 
-        seen = posterior.basis.apply(prior(posterior.basis.points))
+        seen = basis.apply(prior(basis.points))
         for row in np.flatnonzero(noise_std > 2e-3):
             noise = self.rng(2, index, self._cell_ids[cells[row]]).standard_normal((slices.max() + 1, share))
             seen[row] += noise_std[row] * noise[slices].ravel()

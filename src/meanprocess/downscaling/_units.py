@@ -63,6 +63,11 @@ class Units:
     def take(self, units: Indices) -> Units:
         return Units(self.points[units], self.mass[:, units], self.home[units])
 
+    def inside(self, cells: Indices) -> Units:
+        """Only these cells, and the units that have mass in them."""
+        units = self.within(cells)[0]
+        return units.take(np.unique(units.mass.indices))
+
     def within(self, cells: Indices) -> tuple[Units, Indices]:
         """The units that touch these cells or are at home in them, with the cells renumbered; and which units they are."""
         mass, place = self.mass[cells], np.full(self.mass.shape[0], -1)

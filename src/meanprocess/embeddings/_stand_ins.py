@@ -62,6 +62,7 @@ class StandIns:
         level = np.minimum(depth, self.depth)
         sizes = self._sizes[level, bags]
         ends = np.cumsum(sizes)
-        slots = np.arange(ends[-1])
+        slots = np.arange(sizes.sum())
         chosen = slots + np.repeat(self._starts[level, bags] - (ends - sizes), sizes)
-        return Embeddings(self._points[chosen], sparse.csr_array((self._masses[chosen], slots, np.append(0, ends))))
+        weights = sparse.csr_array((self._masses[chosen], slots, np.append(0, ends)), (bags.size, slots.size))
+        return Embeddings(self._points[chosen], weights)

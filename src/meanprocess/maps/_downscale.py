@@ -15,11 +15,12 @@ from numpy.typing import ArrayLike
 from meanprocess._threads import threads
 from meanprocess._types import Seed
 from meanprocess.downscaling._options import Request, checked_bounds, checked_method, is_learned
-from meanprocess.errors import InputError, warn
+from meanprocess.downscaling._quantity import Quantity
+from meanprocess.errors import InputError
 from meanprocess.kernels import Kernel
 from meanprocess.maps._coarse import Coarse, read_coarse, without_repeats
-from meanprocess.maps._evidence import Quantity
-from meanprocess.maps._fine import Fine, read_fine
+from meanprocess.maps._fine import Fine, read_fine, read_mediator, read_onto
+from meanprocess.maps._in_memory import Maps, downscale_in_memory
 from meanprocess.maps._matched import downscale_matched
 from meanprocess.maps._overlap import with_known_width
 from meanprocess.maps._result import build_result
@@ -113,21 +114,26 @@ def downscale(
         raise InputError(
             "Counts need the number at risk in each fine unit. Give it as weights (weights= or --weights)."
         )
+    request = replace(request, mediated=mediator is not None)
+    request.check_route(method)
     with threads(n_jobs):
+        linking = None if mediator is None else read_mediator(mediator, coarse)
         coarse = without_repeats(coarse, value)
         cells, units = read_coarse(coarse, value), read_fine(fine, covariates, labels, weights)
         units = replace(units, support=with_known_width(units.support, cells.support))
         cells = replace(cells, support=with_known_width(cells.support, units.support))
+        target = units if onto is None else read_onto(onto, units, weights if kind != "mean" else None)
         error = None if is_learned(noise) else cells.per_cell(noise, coarse, "The noise")
-        quantity = Quantity.of(cells, kind, checked_bounds(bounds), error)
-        _check_size(cells, units, request)
-        if np.isfinite(cells.values).any(axis=1).sum() == 1 and kind != "count":
-            warn(
-                "coarse has a single cell, which says nothing about variation: the result is flat, and so is its spread."
-            )
-        scenes, order = scenes_of(cells, units)
-        painted = downscale_matched(cells, scenes, quantity, request, kernel, progress)
-    result = build_result(painted, order, cells, units, fine, request)
+        quantity = Quantity.of(cells.values, cells.name, cells.names, kind, checked_bounds(bounds), error)
+        in_sheets = mediator is None and onto is None and method == "auto"
+        _check_size(cells, target, request, in_sheets)
+        if in_sheets:
+            scenes, order = scenes_of(cells, units)
+            painted = downscale_matched(cells, scenes, quantity, request, kernel, progress)
+        else:
+            maps, order = Maps(units, linking, None if onto is None else target), list(cells.sizes)
+            painted = [downscale_in_memory(cells, maps, quantity, request, method, kernel)]
+    result = build_result(painted, order, cells, target, fine if onto is None else onto, request)
     options = {
         "value": cells.name,
         "covariates": [layer.name for layer in units.layers],
@@ -164,13 +170,13 @@ def _recorded(option: Any) -> str | float | None:
     )
 
 
-def _check_size(coarse: Coarse, fine: Fine, request: Request) -> None:
+def _check_size(coarse: Coarse, fine: Fine, request: Request, in_sheets: bool) -> None:
     if len(coarse.values) > MOST_CELLS:
         raise InputError(
             f"coarse has {len(coarse.values):,} cells, and the limit is {MOST_CELLS:,}. Crop it to the region."
         )
     values = fine.size * coarse.values.shape[1] * sum(request.outputs.values())
-    if values > MOST_VALUES_IN_MEMORY and not (fine.frame and (fine.lazy or coarse.lazy)):
+    if values > MOST_VALUES_IN_MEMORY and not (in_sheets and fine.frame and (fine.lazy or coarse.lazy)):
         raise InputError(
             f"The result would have {values:,} values, and the limit in memory is {MOST_VALUES_IN_MEMORY:,}. "
             "Chunk the input (.chunk() or --chunks), or ask for fewer draws or steps."

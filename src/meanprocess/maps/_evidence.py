@@ -2,65 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.spatial import KDTree
 
 from meanprocess._types import Array, Indices, Mask
-from meanprocess.downscaling._amounts import observed_rates
 from meanprocess.downscaling._conserve import contradictions
 from meanprocess.downscaling._observed import Observed
+from meanprocess.downscaling._quantity import Quantity
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.maps._coarse import Coarse
 from meanprocess.maps._overlap import no_overlap
 from meanprocess.maps._reader import Reader
 from meanprocess.maps._regions import Regions
 from meanprocess.maps._survey import Survey
-from meanprocess.process._links import link_for
 
-_WHOLE = 0.995
-
-
-@dataclass(frozen=True, eq=False)
-class Quantity:
-    """What is being downscaled. `noise` has the values' shape and is a standard deviation; None is to be learned."""
-
-    kind: str
-    bounds: tuple[float, float]
-    noise: Array | None
-
-    @classmethod
-    def of(cls, coarse: Coarse, kind: str, bounds: tuple[float, float], noise: Array | None) -> Quantity:
-        if kind != "mean":
-            if any(np.isfinite(bound) and bound for bound in bounds):
-                raise InputError(
-                    f"A {kind} can only be bounded by zero, since units differ in size. Use a mean instead."
-                )
-            # People and tonnes are never negative, unless the data say that they can be.
-            if kind == "count" or (bounds == (-np.inf, np.inf) and not (coarse.values < 0).any()):
-                bounds = (0, np.inf)
-        low, high = bounds
-        # Packing leaves a value that is on its bound a rounding error beyond it.
-        slack = 2e-5 * np.nanmax(np.abs(coarse.values)) if kind == "mean" else 0
-        if (bad := np.flatnonzero(((coarse.values < low - slack) | (coarse.values > high + slack)).any(axis=1))).size:
-            cure = (
-                "Counts cannot be negative: correct them." if kind == "count" else "Correct them, or widen the bounds."
-            )
-            raise InputError(
-                f"{coarse.name!r} runs from {np.nanmin(coarse.values):g} to {np.nanmax(coarse.values):g}, outside "
-                f"{low:g} to {high:g}, at {coarse.names(bad)}. {cure}"
-            )
-        if (
-            noise is not None
-            and (
-                bad := np.flatnonzero((np.isfinite(coarse.values) & ~((noise >= 0) & (noise < np.inf))).any(axis=1))
-            ).size
-        ):
-            raise InputError(
-                f"The noise is negative or missing at {coarse.names(bad)}. Give a standard deviation for each."
-            )
-        return cls(kind, bounds, noise)
+WHOLE = 0.995
 
 
 def check_fit(coarse: Coarse, reader: Reader, survey: Survey) -> None:
@@ -82,33 +38,24 @@ def check_fit(coarse: Coarse, reader: Reader, survey: Survey) -> None:
         warn(f"{listing(empty)} of {role} is missing wherever coarse lies, and is not used.")
 
 
-def observe(
-    coarse: Coarse, slices: Indices, quantity: Quantity, survey: Survey, usable: Mask
-) -> tuple[Observed, Array]:
-    """The `usable` cells' means or densities; and the totals or counts that must be kept, or NaN."""
-    values, kind = coarse.values[:, slices].clip(*quantity.bounds), quantity.kind
-    cut = (survey.covered < _WHOLE) & (survey.mass > 0)
+def observe(coarse: Coarse, slices: Indices, quantity: Quantity, survey: Survey) -> tuple[Observed, Array]:
+    """The cells' means or densities; and the totals or counts that must be kept, or NaN."""
+    values, kind = coarse.values[:, slices], quantity.kind
+    cut = (survey.covered < WHOLE) & (survey.mass > 0)
     _report_losses(coarse, values, kind, survey, cut)
-    values = np.where(usable[:, None], values, np.nan)
+    values = np.where(survey.mass[:, None] > 0, values, np.nan)
     seen = np.isfinite(values).any(axis=1)
     if not seen.any():
         raise InputError("coarse has no valid cell where fine has covariates. Check both extents and nodata values.")
-    doubt = np.ones(len(values)) if quantity.noise is None else None
-    variance = np.zeros_like(values) if quantity.noise is None else quantity.noise[:, slices] ** 2
-    amounts = np.where((variance == 0) & ~cut[:, None] & (doubt is None), values, np.nan)
-    # The part of a cut cell that is out of sight is taken to be like the part in sight.
-    extent = np.where(seen, survey.mass, np.nan)[:, None] / np.where(cut, survey.covered.clip(min=1e-3), 1)[:, None]
+    if seen.sum() == 1 and kind != "count":
+        warn("Only one cell has a value, which says nothing about variation: the result is flat, and so is its spread.")
     overlapping = seen & (survey.doubled > 0.02 * survey.mass)
-    if kind == "count":
-        if overlapping.any():
-            raise InputError(
-                f"{coarse.names(np.flatnonzero(overlapping))} overlap, so cases would count twice. Remove the overlap."
-            )
-        observed = observed_rates(values, extent, variance, doubt)
-    else:
-        if kind == "total":
-            values, variance = values / extent, variance / extent**2
-        observed = Observed.of(values, link_for(*quantity.bounds, values[np.isfinite(values)]), variance, doubt=doubt)
+    if kind == "count" and overlapping.any():
+        names = coarse.names(np.flatnonzero(overlapping))
+        raise InputError(f"{names} overlap, so their cases would count twice. Remove the overlap.")
+    # The part of a cut cell that is out of sight is taken to be like the part in sight.
+    observed, amounts = quantity.observe(values, slices, survey.mass / np.where(cut, survey.covered.clip(min=1e-3), 1))
+    amounts[cut] = np.nan
     crowded = seen & (survey.own == 0)
     loose = np.where(cut, 1 - survey.covered, 0) ** 2
     if kind == "total":
@@ -128,7 +75,7 @@ def _report_losses(coarse: Coarse, values: Array, kind: str, survey: Survey, cut
     valued = np.isfinite(values).any(axis=1)
     if kind != "mean":
         lost = (np.nan_to_num(values) != 0).any(axis=1) & (survey.mass == 0)
-        if (bad := np.flatnonzero(lost & (survey.covered >= _WHOLE))).size:
+        if (bad := np.flatnonzero(lost & (survey.covered >= WHOLE))).size:
             raise InputError(
                 f"{coarse.names(bad)} has a {kind} of {coarse.name!r}, but no fine unit there has both a weight above "
                 "zero and a covariate. Correct the weights, or mark the value as missing."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,6 +81,38 @@ def read_fine(
         variables[weights] if isinstance(weights, str) else _like(weights, first), frame, "weights", "sum"
     )
     return Fine(frame.grid, frame, layers, Layer("weights", Packing.of(data)), [*arrays, data], role)
+
+
+def read_onto(source: Any, fine: Fine, weights: Any) -> Fine:
+    """The same covariates on another map, with their classes in the same order."""
+    names = [layer.name for layer in fine.layers]
+    onto = read_fine(source, names, [layer.name for layer in fine.layers if layer.classes is not None], weights, "onto")
+    layers = []
+    for fitted, layer in zip(fine.layers, onto.layers, strict=True):
+        if (fitted.classes is None) != (layer.classes is None):
+            raise InputError(
+                f"{layer.name!r} is a label in onto, but an amount in fine. Name it in labels, or convert it."
+            )
+        if fitted.classes is not None and layer.classes is not None:
+            if new := [each for each in layer.classes if each not in fitted.classes]:
+                raise InputError(
+                    f"{layer.name!r} of onto has the classes {listing(new)}, which fine lacks. Merge or mask them."
+                )
+            layer = layer._replace(classes={each: layer.classes.get(each, np.nan) for each in fitted.classes})
+        layers.append(layer)
+    return replace(onto, layers=layers)
+
+
+def read_mediator(given: Any, coarse: Any) -> Fine:
+    """A map of its own, names in `coarse`, or a value for each of its rows."""
+    if isinstance(given, str) or (isinstance(given, list | tuple) and all(isinstance(each, str) for each in given)):
+        return read_fine(coarse, given, (), None, "coarse")
+    if is_regions(given):
+        return read_fine(given, list(given.select_dtypes("number").columns), (), None, "mediator")
+    if is_regions(coarse) and isinstance(given, pd.Series | pd.DataFrame):
+        columns = pd.DataFrame(given).rename(columns=str)
+        return read_fine(coarse[[coarse.geometry.name]].join(columns), list(columns), (), None, "mediator")
+    return read_fine(given, None, (), None, "mediator")
 
 
 def _names(given: Sequence[str] | str) -> list[str]:

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from meanprocess._types import Array, Indices
 from meanprocess.downscaling._layout import choose_patches, spacing, tiled
 from meanprocess.downscaling._model import PATCHES, Lesson, evenly, learn_model
 from meanprocess.downscaling._observed import Observed
 from meanprocess.downscaling._options import Request
+from meanprocess.downscaling._quantity import Quantity
 from meanprocess.downscaling._units import Units
 from meanprocess.kernels import Kernel
 from meanprocess.maps._coarse import Coarse
-from meanprocess.maps._evidence import Quantity, check_fit, observe
+from meanprocess.maps._evidence import check_fit, observe
 from meanprocess.maps._grid import Window
 from meanprocess.maps._reader import Reader
 from meanprocess.maps._result import Canvas
@@ -46,7 +45,7 @@ def downscale_matched(
     for scene in scenes:
         found = survey(reader, scene.fine)
         check_fit(coarse, reader, found)
-        studies.append(_Study(scene, found, *observe(coarse, scene.slices, quantity, found, found.mass > 0)))
+        studies.append(_Study(scene, found, *observe(coarse, scene.slices, quantity, found)))
     step = spacing(studies[0].survey.centres[studies[0].survey.mass > 0])
     teachers = [studies[index] for index in evenly(len(studies), PATCHES)]
     lessons = [lesson for study in teachers for lesson in _lessons(reader, study, step, -(-PATCHES // len(teachers)))]
@@ -85,5 +84,4 @@ def _lessons(reader: Reader, study: _Study, step: float, count: int) -> list[Les
 
 
 def _read_patch(reader: Reader, cells: Indices, windows: Sequence[Window], stored: Sequence[Sequence[Any]]) -> Units:
-    units = reader.read(windows, stored).units.within(cells)[0]
-    return units.take(np.unique(units.mass.indices))
+    return reader.read(windows, stored).units.inside(cells)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import shapely
@@ -16,7 +16,7 @@ from scipy import sparse
 
 from meanprocess._types import Array, Indices, Matrix
 from meanprocess.errors import InputError
-from meanprocess.maps._globe import Shapes, move_shapes, reproject, turns, warp_shapes, wrapped
+from meanprocess.maps._globe import Shapes, move_shapes, position, reproject, turns, warp_shapes, wrapped
 from meanprocess.maps._grid import Grid, StraightGrid, Window
 from meanprocess.maps._regions import Regions, equal_area
 
@@ -88,6 +88,28 @@ def with_known_width(grid: Support, other: Support) -> Support:
 
     x = wrapped(x, grid.x[0]) if grid.angular else x
     return replace(grid, x_edges=edges(grid.x_edges, grid.x[0], x), y_edges=edges(grid.y_edges, grid.y[0], y))
+
+
+def spots(support: Support, cells: Indices) -> Array:
+    """Positions spread evenly over each of these cells, of shape (len(cells), n_spots, 2 or 3)."""
+    if isinstance(support, Grid):
+        rows, columns = np.divmod(cells[:, None], support.shape[1])
+        x, y = support.coordinates(rows + _LATTICE[0], columns + _LATTICE[1])
+    else:
+        scattered = [_scatter(shape) for shape in support.shapes[cells]]
+        x, y = np.reshape(scattered, (cells.size, 2, _LATTICE[0].size)).swapaxes(0, 1)
+    return position(x, y, support.crs, support.angular)
+
+
+def _scatter(shape: Any) -> Array:
+    (west, south, east, north), steps = shape.bounds, np.arange(987)
+    points = np.array(
+        [west + (east - west) * (steps + 0.5) / 987, south + (north - south) * (steps * 610 % 987 + 0.5) / 987]
+    )
+    points = np.hstack(
+        [points[:, shapely.contains_xy(shape, *points)], shapely.get_coordinates(shape.representative_point()).T]
+    )
+    return np.asarray(points[:, (_LATTICE[0] * points.shape[1]).astype(int)])
 
 
 def _same_plane(cells: StraightGrid, units: StraightGrid) -> bool:

@@ -139,6 +139,8 @@ def plain_steps(coord: xr.Variable) -> list[Any]:
 
 def _attributes(coarse: Coarse, suffix: str, kind: str) -> dict[str, Any]:
     attrs, title = dict(coarse.attrs), coarse.attrs.get("long_name", coarse.name)
+    if suffix == "_unsupported":
+        return {"long_name": f"lack of support for {title} at this value of the mediator", "units": "1"}
     if suffix.startswith("_rate"):
         attrs, title, kind = {}, f"{title} per unit of weight", "mean"
     if suffix.endswith("_std"):

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from meanprocess._types import Array, Indices, Mask
-from meanprocess.downscaling._amounts import Shares, summarise
+from meanprocess.downscaling._amounts import finish
 from meanprocess.downscaling._layout import Layout, members
 from meanprocess.downscaling._model import Model
 from meanprocess.downscaling._observed import Observed
 from meanprocess.downscaling._options import Request
-from meanprocess.downscaling._pipeline import Field, precision, predict_field, prepare_tiles
+from meanprocess.downscaling._pipeline import precision, predict_field, prepare_tiles
 from meanprocess.downscaling._prior_draws import PriorDraws
-from meanprocess.downscaling._units import Units
 from meanprocess.errors import InputError
 from meanprocess.maps._grid import Window
 from meanprocess.maps._reader import Reader
@@ -114,13 +113,3 @@ def predict_sheet(
     field = predict_field(tiles, sheet.layout, units, sheet.observed.exact & sheet.kept[:, None], advance)
     outputs = finish(field, units, size, np.where(sheet.kept[:, None], sheet.amounts, np.nan), sheet.cells, request)
     return Piece(index[own], {suffix: values if own.all() else values[own] for suffix, values in outputs.items()})
-
-
-def finish(
-    field: Field, units: Units, size: Array, amounts: Array, cells: Indices, request: Request
-) -> dict[str, Array]:
-    """The outputs that were asked for."""
-    if request.kind == "mean":
-        return summarise(field, request)
-    shares = Shares(units.mass, size, amounts, request)
-    return shares.totals(field) if request.kind == "total" else shares.counts(field, cells)

@@ -54,7 +54,7 @@ def draw_maps(
         axes.locator_params(nbins=4)
         axes.label_outer()
     if title:
-        figure.suptitle(literal(title))
+        figure.supxlabel(literal(title), fontsize="medium")
     return figure
 
 

@@ -58,11 +58,11 @@ class Posterior:
         return np.asarray(self.mean(at).reshape(-1, 1) + wobble)
 
     def with_values(self, residuals: Array) -> Self:
-        """An exact posterior for other values, less the prior mean, from the same factorisation."""
+        """The posterior for other values, less the prior mean, from the same factorisation."""
         return replace(self, alpha=self.reduction.T @ (self.reduction @ residuals))
 
     def leave_one_out(self) -> Array:
-        """Each observation's error when an exact posterior predicts it from the others, in standard deviations."""
+        """Each observation's error when it is predicted from the others, in standard deviations."""
         return np.asarray((self.alpha.T / np.linalg.norm(self.reduction, axis=0)).T)
 
     def _mean(self, at: Embeddings, cross: Array) -> Array:

@@ -1,6 +1,7 @@
 """The process through inducing points, at a cost linear in the observations (Titsias 2009)."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -17,6 +18,20 @@ _LEAST_NOISE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
+class _Projected(Posterior):
+    whitener: Array
+    factor: LowRankFactor
+    residuals: Array
+
+    def with_values(self, residuals: Array) -> Self:
+        alpha = self.whitener.T @ self.factor.core.solve(self.factor.scaled.T @ residuals)
+        return replace(self, alpha=alpha, residuals=residuals)
+
+    def leave_one_out(self) -> Array:
+        return np.asarray((self.factor.solve(self.residuals).T / np.sqrt(self.factor.inverse_diagonal())).T)
+
+
+@dataclass(frozen=True, eq=False)
 class VariationalProcess(Process):
     """Sees the data only through f at the `landmarks`, with the Gaussian over them that maximises the evidence bound.
 
@@ -28,9 +43,10 @@ class VariationalProcess(Process):
     def condition(self, at: Embeddings, values: Array, noise: Noise) -> Posterior:
         span, _, factor = self._project(at, noise)
         whitener = span.factor.whitener
-        alpha = whitener.T @ factor.core.solve(factor.scaled.T @ self._residual(at, values))
         reduction = covariance_root(np.eye(len(whitener)) - factor.core.inverse).T @ whitener
-        return Posterior(self.kernel, self.mean, span.landmarks, alpha, reduction)
+        residual = self._residual(at, values)
+        blank = _Projected(self.kernel, self.mean, span.landmarks, np.empty(0), reduction, whitener, factor, residual)
+        return blank.with_values(residual)
 
     def evidence(self, at: Embeddings, values: Array, noise: Noise, count: float | None = None) -> tuple[float, Array]:
         """The collapsed lower bound on the log evidence, and its gradient in `theta`."""
