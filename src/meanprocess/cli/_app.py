@@ -9,13 +9,16 @@ from typing import Annotated
 import typer
 
 import meanprocess
-from meanprocess.cli import _causal, _demo, _downscale, _test
+from meanprocess.cli import _causal, _demo, _downscale, _summaries, _test, _validate
 from meanprocess.cli._console import note
 from meanprocess.errors import InputError, MeanprocessWarning
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(_demo.demo)
 app.command()(_downscale.downscale)
+app.command()(_validate.validate)
+app.command()(_summaries.aggregate)
+app.command()(_summaries.exceedance)
 app.add_typer(_causal.app)
 app.add_typer(_test.app, name="test")
 

@@ -1,13 +1,16 @@
 """`meanprocess downscale`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import meanprocess
 from meanprocess.cli import _flags
+from meanprocess.cli._cluster import dask_scheduler
 from meanprocess.cli._console import note, progress_bar
 from meanprocess.cli._downscale_inputs import Inputs
+from meanprocess.cli._map_input import POLYGONS, TABLES, Source, open_map
 from meanprocess.cli._outputs import PICTURES, Output, staged
 
 Coarse = Annotated[
@@ -75,36 +78,44 @@ def downscale(
         coarse, fine, value, covariates, labels, bag, kind, weights, bounds, noise, select, encoding, mediator, onto
     )
     levels = [_flags.number(level, "--quantiles") for level in _flags.listed(quantiles)]
-    import meanprocess
-    from meanprocess.cli._cluster import dask_scheduler
-    from meanprocess.cli._map_input import Source, open_map
-    from meanprocess.cli._map_output import suffixes_for, write_map
+    if inputs.are_tables:
+        from meanprocess.cli._downscale_tables import downscale_tables
+        from meanprocess.cli._tables import TABLE_OUTPUTS
+        from meanprocess.downscaling._options import Request
 
-    chunks = chunks or (1024 if scheduler else None)
-    with dask_scheduler(chunks is not None, scheduler, workers), inputs.naming_files():
-        arguments = inputs.open_maps(chunks)
-        like = arguments.get("onto", arguments["fine"])
-        suffixes = suffixes_for(like[0] if isinstance(like, list) else like, output)
+        outputs = Output(output, TABLE_OUTPUTS), Output(plot, PICTURES)
         with (
-            staged(Output(output, suffixes), Output(plot, PICTURES), inputs=inputs.paths) as (draft, sketch),
-            progress_bar("Downscaling") as progress,
+            inputs.naming_files(),
+            staged(*outputs, inputs=inputs.paths) as (draft, sketch),
+            progress_bar("Downscaling"),
         ):
             assert draft
-            result = meanprocess.downscale(
-                **arguments,
-                quantiles=levels,
-                draws=draws,
-                extrapolate=extrapolate,
-                method=method,
-                random_state=seed,
-                n_jobs=workers,
-                progress=progress,
+            downscale_tables(
+                inputs, Request.of(inputs.kind, levels, draws, seed, False), method.lower(), workers, draft, sketch
             )
-            write_map(result, draft)
-            if sketch:
-                from meanprocess.maps._picture import picture
-
-                # A chunked result would be predicted all over again.
-                shown = open_map(Source(draft, None)) if getattr(result, "chunks", None) else result
-                picture(arguments["coarse"], shown, arguments["value"]).savefig(sketch, dpi=130, bbox_inches="tight")
+    else:
+        chunks = chunks or (1024 if scheduler else None)
+        options = {"quantiles": levels, "draws": draws, "extrapolate": extrapolate, "method": method}
+        with dask_scheduler(chunks is not None, scheduler, workers), inputs.naming_files():
+            _downscale_maps(inputs, chunks, output, plot, **options, random_state=seed, n_jobs=workers)
     note(f"Wrote {output}{f' and {plot}' if plot else ''}.")
+
+
+def _downscale_maps(inputs: Inputs, chunks: int | None, output: Path, plot: Path | None, **options: Any) -> None:
+    from meanprocess.cli._map_output import suffixes_for, write_map
+
+    arguments = inputs.open_maps(chunks)
+    like = arguments.get("onto", arguments["fine"])
+    outputs = Output(output, suffixes_for(like[0] if isinstance(like, list) else like, output)), Output(plot, PICTURES)
+    with staged(*outputs, inputs=inputs.paths) as (draft, sketch), progress_bar("Downscaling") as progress:
+        assert draft
+        result = meanprocess.downscale(**arguments, **options, progress=progress)
+        write_map(result, draft)
+        if sketch:
+            from meanprocess.maps._picture import picture
+
+            # A chunked result would be predicted all over again.
+            shown = (
+                open_map(Source(draft, None)) if chunks and draft.suffix.lower() not in (*POLYGONS, *TABLES) else result
+            )
+            picture(arguments["coarse"], shown, arguments["value"]).savefig(sketch, dpi=130, bbox_inches="tight")

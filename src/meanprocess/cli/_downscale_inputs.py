@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,8 @@ from typing import Any
 from meanprocess.cli._flags import listed, number
 from meanprocess.cli._map_input import Source, open_map
 from meanprocess.errors import InputError
+
+_PLACES = ("longitude", "lon", "latitude", "lat")
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,10 @@ class Inputs:
         every = [self.coarse, *self.fine, *self.onto, self.weights, self.mediator]
         return [source.path for source in every if isinstance(source, Source)]
 
+    @property
+    def are_tables(self) -> bool:
+        return self.coarse.is_table
+
     @contextmanager
     def naming_files(self) -> Iterator[None]:
         """The library speaks of coarse and fine. Say which files those are."""
@@ -104,8 +110,36 @@ class Inputs:
         return arguments | {"coarse": coarse, "fine": fine}
 
     def _open_fine(self, sources: list[Source], chunks: int | None) -> Any:
-        maps = [open_map(source, chunks, self.select) for source in sources]
+        maps = [self._points(each) if each.is_table else open_map(each, chunks, self.select) for each in sources]
         return maps[0] if len(maps) == 1 else maps
+
+    def read(self, source: Source, columns: list[str], **options: Any) -> Any:
+        from meanprocess.cli._tables import read_table
+
+        return read_table(source.text, list(dict.fromkeys(columns)), encoding=self.encoding, **options)
+
+    def read_rows(self, source: Source, also: list[str], optional: Sequence[str] = ()) -> Any:
+        """A table of covariates, with its other columns as they are."""
+        labels = [*self.labels, *(name for name in also if name == self.bag)]
+        return self.read(source, [*also, *(self.covariates or [])], optional=optional, labels=labels, keep_others=True)
+
+    def _points(self, source: Source) -> Any:
+        """A table under a map: its rows are points."""
+        import geopandas
+
+        if self.covariates is None:
+            raise InputError(f"{source.path} is a table, whose columns may hold the answer. Name its --covariates.")
+        rows = self.read_rows(source, [self.weights] if isinstance(self.weights, str) else [], _PLACES)
+        east, north = (next((name for name in names if name in rows), None) for names in (_PLACES[:2], _PLACES[2:]))
+        if (
+            east is None
+            or north is None
+            or rows[[east, north]].select_dtypes("number").notna().sum().sum() < 2 * len(rows)
+        ):
+            raise InputError(
+                f"{source.path} needs a longitude and a latitude in every row, to lie under a map. Add them."
+            )
+        return geopandas.GeoDataFrame(rows, geometry=geopandas.points_from_xy(rows[east], rows[north]), crs=4326)
 
 
 def _file_or_name(text: str | None) -> Source | str | None:

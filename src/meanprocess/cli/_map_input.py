@@ -33,6 +33,10 @@ class Source(NamedTuple):
         return cls(Path(text), None)
 
     @property
+    def text(self) -> str:
+        return str(self.path) if self.part is None else f"{self.path}:{self.part}"
+
+    @property
     def suffix(self) -> str:
         return self.path.suffix.lower()
 

@@ -13,10 +13,11 @@ def finish(
     field: Field, units: Units, size: Array, amounts: Array, cells: Indices, request: Request
 ) -> dict[str, Array]:
     """The outputs that were asked for. `cells` are the cells' numbers in the whole problem."""
+    weights = {"_weights": np.broadcast_to(size[:, None, None], (*field.latent.shape, 1))} if request.weighted else {}
     if request.kind == "mean":
-        return summarise(field, request)
+        return summarise(field, request) | weights
     shares = Shares(units.mass, size, amounts, request)
-    return shares.totals(field) if request.kind == "total" else shares.counts(field, cells)
+    return shares.totals(field) if request.kind == "total" else shares.counts(field, cells) | weights
 
 
 def summarise(field: Field, request: Request) -> dict[str, Array]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,11 @@ from scipy import sparse
 from meanprocess._columns import Encoder, as_frame
 from meanprocess._types import Array, Indices
 from meanprocess.downscaling._mediation import Mediator
-from meanprocess.downscaling._options import MOST_CLASSES
+from meanprocess.downscaling._options import MOST_CLASSES, checked_bounds, is_learned
+from meanprocess.downscaling._problem import Problem
+from meanprocess.downscaling._quantity import Quantity
 from meanprocess.downscaling._units import Roles, Units
-from meanprocess.errors import InputError, listing, unknown
+from meanprocess.errors import InputError, listing, unknown, warn
 
 MOST_ROWS, MOST_BAGS, MOST_COLUMNS = 20_000_000, 200_000, 300
 _LONGITUDES, _LATITUDES = {"lon", "long", "lng", "longitude"}, {"lat", "latitude"}
@@ -53,7 +55,7 @@ class Covariates:
     @property
     def roles(self) -> Roles:
         classes = [len(self.encoder.classes.get(name, ())) for name, _ in self._others]
-        return Roles.of([[0, 1], [2]] if self.place else [], classes)
+        return Roles.of([[0, 1], [2]] if self.place else [], classes, individuals=True)
 
     def __call__(self, frame: pd.DataFrame) -> Array:
         encoded = self.encoder(frame, "x")
@@ -126,6 +128,44 @@ class Bags:
         if np.ndim(given) == 0 and not isinstance(given, Mapping):
             return np.full(self.values.shape, _numbers(pd.Series([given]), what)[0])
         return _numbers(_by_bag(given, self.labels, what).iloc[:, 0].reindex(self.labels), what)[:, None]
+
+
+class TableProblem(NamedTuple):
+    covariates: Covariates
+    bags: Bags
+    quantity: Quantity
+    problem: Problem
+    amounts: Array
+
+
+def read_table_problem(
+    x: Any,
+    bags: Any,
+    z: Any,
+    mediator: Any,
+    weights: Any,
+    labels: Any,
+    kind: str,
+    bounds: Any,
+    noise: Any,
+    *,
+    placed: bool,
+) -> TableProblem:
+    frame = as_frame(x, "x")
+    covariates = Covariates.fit(frame, [labels] if isinstance(labels, str) else labels, placed)
+    table = Bags.of(frame, bags, z, mediator, weights)
+    units, error = table.units(covariates(frame)), None if is_learned(noise) else table.per_bag(noise, "The noise")
+    quantity = Quantity.of(
+        table.values, "z", lambda rows: listing(table.labels[rows]), kind, checked_bounds(bounds), error
+    )
+    observed, amounts = quantity.observe(table.values, units.mass.sum(axis=1))
+    if observed.seen.sum() == 1:
+        warn("Only one bag has a value, which says nothing about variation: the result is flat, and so is its spread.")
+    # Bags differ in ways that no covariate shows. That part is learned as noise, and given back to the fitted rows.
+    observed = replace(observed, doubt=np.ones(len(table.values)))
+    return TableProblem(
+        covariates, table, quantity, Problem(units, covariates.roles, observed, table.mediator), amounts
+    )
 
 
 def _by_row(given: Any, frame: pd.DataFrame, what: str) -> pd.Series:

@@ -40,7 +40,18 @@ class Default:
         if request and request.draws:
             cells = np.arange(len(self.centres))
             tiles = replace(tiles, draws=PriorDraws(tiles.model, request.draws, (request.seed,), cells))
-        return predict_field(tiles, self.layout, self._homed(units), exact)
+        field, observed = predict_field(tiles, self.layout, self._homed(units), exact), tiles.observed
+        if (
+            exact is None
+            and tiles.model.scaling.roles.individuals
+            and observed.doubt is not None
+            and observed.exact.any()
+        ):
+            # The values have no error, so what was learned as noise is the bags' own effect. A new row's is unknown.
+            return field.widened(
+                observed.scale * np.sqrt(np.mean([each.noise_scales for each in tiles.model.processes]))
+            )
+        return field
 
     def correlation(self, units: Units) -> Array:
         used = [self.layout.tiles[each] for each in np.unique(self.layout.tile_of[self._homed(units).home])]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,16 +16,15 @@ from meanprocess._columns import as_frame
 from meanprocess._threads import threads
 from meanprocess._types import Array, Indices, Seed
 from meanprocess.downscaling._amounts import finish
-from meanprocess.downscaling._bags import Bags, Covariates
-from meanprocess.downscaling._mediation import warn_of_shift
+from meanprocess.downscaling._bags import Bags, Covariates, read_table_problem
+from meanprocess.downscaling._mediation import shift_spread, warn_of_shift
 from meanprocess.downscaling._model import evenly
-from meanprocess.downscaling._options import Request, checked_bounds, checked_method, is_learned
+from meanprocess.downscaling._options import Request, checked_method
 from meanprocess.downscaling._pipeline import Field
 from meanprocess.downscaling._problem import Fitted, Problem
 from meanprocess.downscaling._published import fit
-from meanprocess.downscaling._quantity import Quantity
 from meanprocess.downscaling._units import Units
-from meanprocess.errors import InputError, listing, warn
+from meanprocess.errors import InputError
 from meanprocess.kernels import Kernel
 
 _MOST_COVARIANCE_ROWS = 10_000
@@ -139,28 +138,18 @@ class FittedTable:
     def of(
         cls, options: Downscaler, x: Any, bags: Any, z: Any, mediator: Any, weights: Any, kind: str = "mean"
     ) -> FittedTable:
-        frame, method = as_frame(x, "x"), checked_method(options.method)
-        labels = [options.labels] if isinstance(options.labels, str) else options.labels
-        covariates = Covariates.fit(
-            frame, labels, placed=mediator is None and method == "auto" and options.kernel is None
+        method = checked_method(options.method)
+        placed = mediator is None and method == "auto" and options.kernel is None
+        table = read_table_problem(
+            x, bags, z, mediator, weights, options.labels, kind, options.bounds, options.noise, placed=placed
         )
-        table = Bags.of(frame, bags, z, mediator, weights)
-        units = table.units(covariates(frame))
-        noise = None if is_learned(options.noise) else table.per_bag(options.noise, "The noise")
-        quantity = Quantity.of(
-            table.values, "z", lambda rows: listing(table.labels[rows]), kind, checked_bounds(options.bounds), noise
+        problem, unsupported = table.problem, None
+        if problem.mediator:
+            unsupported = problem.mediator.unsupported(problem.observed.seen)
+            warn_of_shift(unsupported[table.bags.of_row], "rows")
+        return cls(
+            table.covariates, table.bags, problem, fit(problem, method, options.kernel), table.amounts, unsupported
         )
-        observed, amounts = quantity.observe(table.values, slice(None), units.mass.sum(axis=1))
-        if observed.seen.sum() == 1:
-            warn(
-                "Only one bag has a value, which says nothing about variation: the result is flat, and so is its spread."
-            )
-        # Bags differ in ways that no covariate shows. That part is learned as noise, and given back to the fitted rows.
-        problem = Problem(units, covariates.roles, replace(observed, doubt=np.ones(len(table.values))), table.mediator)
-        unsupported = None if table.mediator is None else table.mediator.unsupported(observed.seen)
-        if unsupported is not None:
-            warn_of_shift(unsupported[table.of_row], "rows")
-        return cls(covariates, table, problem, fit(problem, method, options.kernel), amounts, unsupported)
 
     def points(self, x: Any) -> Array:
         return self.covariates(as_frame(x, "x"))
@@ -178,8 +167,13 @@ class FittedTable:
                 request,
             )
         units = self.problem.units
-        return finish(
+        outputs = finish(
             self._predict(units, request), units, self.bags.size, self.amounts, np.arange(len(self.amounts)), request
+        )
+        return (
+            outputs
+            if self.unsupported is None
+            else outputs | {"_unsupported": self.unsupported[units.home, None, None]}
         )
 
     def field(self, points: Array) -> Field:
@@ -215,7 +209,9 @@ class FittedTable:
         if self.unsupported is None:
             return field
         return field.widened(
-            self.unsupported[units.home if own else self._nearest_bags(units)], self.problem.observed.scale
+            shift_spread(
+                self.unsupported[units.home if own else self._nearest_bags(units)], self.problem.observed.scale
+            )
         )
 
     def _nearest_bags(self, units: Units) -> Indices:

@@ -12,8 +12,8 @@ from meanprocess.embeddings._stand_ins import halvings
 PATCH_CELLS = 110
 TILE_CELLS = 24
 # Outwards from a tile: how many more cells each ring holds, and how often each is halved into stand-ins.
-OWN_DEPTH = 5
-RINGS = ((22, 4), (30, 2), (30, 1))
+OWN_DEPTH = 4
+RINGS = ((22, 3), (30, 2), (30, 1))
 
 
 class Tile(NamedTuple):

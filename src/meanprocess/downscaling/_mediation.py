@@ -26,9 +26,9 @@ from meanprocess.process._search import Observations, learn
 from meanprocess.process._variational import VariationalProcess
 
 SCATTER = Noise(parts=(1.0,))
-DONORS = 4
+DONORS = 2
 DONOR_DEPTH = 4
-SHIFT = 1.0
+WIDEN = 0.7
 _MOST_LEARNED_FROM, _MOST_EXACT, _LANDMARKS = 400, 2000, 600
 _LEAST_REACH = 0.25
 _WORRYING_SHARE = 0.12
@@ -60,6 +60,11 @@ class Mediator:
         usual = np.quantile(tree.query(seen, [2])[0], 0.75) if len(seen) > 1 else 0
         distance = tree.query(np.nan_to_num(self.values))[0] / max(_LEAST_REACH, 2 * usual)
         return np.where(known, -np.expm1(-(distance**2) / 2), np.nan)
+
+
+def shift_spread(unsupported: Array, scale: Array) -> Array:
+    """Where a unit has no support, it may miss its estimate by much of what cells differ by from each other."""
+    return np.asarray(WIDEN * np.nan_to_num(unsupported)[:, None] * scale)
 
 
 def warn_of_shift(unsupported: Array, units: str) -> None:
@@ -124,8 +129,8 @@ def lend_covariates(
     owner, mass = pieces.row // chosen.shape[1], pieces.data * shares.ravel()[pieces.row]
     weights = sparse.csr_array((mass, (owner, pieces.col)), (takers.size, mass.size))
     points = lent.points.copy()
-    points[:, n_position:end] += SHIFT * (np.hstack(predicted) - weights @ points[:, n_position:end])[owner]
-    points = scaling.centre + points / np.where(scaling.factor > 0, scaling.factor, np.inf)
+    points[:, n_position:end] += (np.hstack(predicted) - weights @ points[:, n_position:end])[owner]
+    points = scaling.undo(points)
     if mediator.spots is not None:
         # A stride, so that a cell's covariates are not sorted from one side of it to the other.
         place = (np.arange(owner.size) - weights.indptr[owner]) * 11 % mediator.spots.shape[1]

@@ -12,7 +12,7 @@ import numpy as np
 from meanprocess._threads import thread_map
 from meanprocess._types import Array, Indices
 from meanprocess.downscaling._observed import Observed
-from meanprocess.downscaling._priors import PRIOR_SPREAD, default_kernels
+from meanprocess.downscaling._priors import default_kernels
 from meanprocess.downscaling._scaling import Scaling
 from meanprocess.downscaling._units import Roles, Units
 from meanprocess.embeddings._stand_ins import StandIns
@@ -58,12 +58,13 @@ def learn_model(
     batches = [batch for lesson in lessons for batch in _batches(lesson, scaling, depth)]
     batches = [batches[i] for i in evenly(len(batches), _MOST_BATCHES)]
     noise_scales = () if lessons[0].observed.doubt is None else (0.02,)
+    starts, spread = default_kernels(scaling, sum(len(lesson.observed.values) for lesson in lessons))
 
     def fit(start: Kernel) -> Process:
         process = Process(start, noise_scales=noise_scales)
-        return learn(process, batches, spread=PRIOR_SPREAD, tolerance=_TOLERANCE)[0] if batches else process
+        return learn(process, batches, spread=spread, tolerance=_TOLERANCE)[0] if batches else process
 
-    starts = default_kernels(scaling) if kernel is None else [kernel]
+    starts = starts if kernel is None else [kernel]
     # Threads go to the batches, unless there is only one.
     return Model(scaling, list((map if len(batches) > 1 else thread_map)(fit, starts)))
 

@@ -29,6 +29,7 @@ class Request:
     seed: int
     extrapolate: bool
     mediated: bool = False
+    weighted: bool = False
 
     @classmethod
     def of(cls, kind: str, quantiles: ArrayLike | None, draws: int | None, seed: Seed, extrapolate: bool) -> Request:
@@ -50,7 +51,8 @@ class Request:
         sizes = {"": 1, "_std": 1, "_quantiles": self.quantiles.size, "_draws": self.draws}
         stems = ("", "_rate") if self.kind == "count" else ("",)
         outputs = {stem + suffix: size for stem in stems for suffix, size in sizes.items() if size}
-        return outputs | {"_unsupported": 1} if self.mediated else outputs
+        extras = {"_unsupported": self.mediated, "_weights": self.weighted}
+        return outputs | {suffix: 1 for suffix, wanted in extras.items() if wanted}
 
     def check_route(self, method: str) -> None:
         """Refuse what the method, or a mediator, cannot give."""

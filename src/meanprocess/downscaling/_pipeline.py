@@ -16,13 +16,11 @@ from meanprocess.downscaling._layout import Layout, members
 from meanprocess.downscaling._model import Model
 from meanprocess.downscaling._observed import Observed
 from meanprocess.downscaling._prior_draws import PriorDraws
-from meanprocess.downscaling._spread import Texture
+from meanprocess.downscaling._spread import reported_variance
 from meanprocess.downscaling._tile import Tiles
 from meanprocess.downscaling._units import Units
 from meanprocess.embeddings._stand_ins import StandIns
 from meanprocess.process._links import Link
-
-WIDEN = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +44,9 @@ class Field:
     def draws(self) -> Array:
         return self.link(self.latent_draws)
 
-    def widened(self, unsupported: Array, scale: Array) -> Field:
-        """Where a unit has no support, it may differ from its estimate by as much as the cells do from each other."""
-        std = np.hypot(self.latent_std, WIDEN * np.sqrt(np.nan_to_num(unsupported))[:, None] * scale)
+    def widened(self, by: Array) -> Field:
+        """With a further standard deviation behind the link."""
+        std = np.hypot(self.latent_std, by)
         stretch = np.divide(std, self.latent_std, out=np.ones_like(std), where=self.latent_std > 0)[..., None]
         latent = self.latent[..., None]
         return Field(self.link, self.latent, std, latent + stretch * (self.latent_draws - latent))
@@ -79,10 +77,10 @@ def predict_field(
     errors = np.empty((*shape, tiles.draws.count if tiles.draws else 0))
     jobs = [job for job in enumerate(members(layout.tile_of[units.home])) if job[1].size]
 
-    predictions, texture = [], Texture.blank(tiles)
+    predictions, texture = [], np.full((3, *observed.values.shape), np.nan)
     work = thread_map(lambda job: tiles.predict(layout.tiles[job[0]], points[job[1]]), jobs)
     for (tile, rows), prediction in zip(jobs, work, strict=True):
-        texture.record(layout.tiles[tile], prediction)
+        texture[:, layout.tiles[tile].cells[layout.tiles[tile].own]] = prediction.texture
         predictions.append(prediction)
         if advance:
             advance(rows.size)
@@ -90,7 +88,7 @@ def predict_field(
     def settle(number: int) -> None:
         (tile, rows), prediction = jobs[number], predictions[number]
         guessed = np.isnan(units.points[rows]) @ tiles.model.guess_variances
-        wanted = texture.variance(tiles, layout.tiles[tile], points[rows], prediction) + guessed[:, None]
+        wanted = reported_variance(tiles, layout.tiles[tile], points[rows], prediction, texture) + guessed[:, None]
         stretch = np.sqrt(wanted / (prediction.variance + prediction.disagreement + 1e-300))
         mean[rows], variance[rows], errors[rows] = prediction.mean, wanted, prediction.errors * stretch[..., None]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -58,11 +58,14 @@ class Quantity:
             raise InputError(f"The noise is negative or missing at {cells(bad)}. Give a standard deviation for each.")
         return cls(kind, bounds, noise)
 
-    def observe(self, values: Array, slices: Indices | slice, mass: Array) -> tuple[Observed, Array]:
-        """These slices' values as means or densities; and as they are, where a total or count must be kept."""
+    def of_slices(self, slices: Indices) -> Quantity:
+        return self if self.noise is None else replace(self, noise=self.noise[:, slices])
+
+    def observe(self, values: Array, mass: Array) -> tuple[Observed, Array]:
+        """The values as means or densities; and as they are, where a total or count must be kept."""
         values, extent = values.clip(*self.bounds), np.where(mass > 0, mass, np.nan)[:, None]
         doubt = np.ones(len(values)) if self.noise is None else None
-        variance = np.zeros_like(values) if self.noise is None else self.noise[:, slices] ** 2
+        variance = np.zeros_like(values) if self.noise is None else self.noise**2
         amounts = np.where((variance == 0) & (doubt is None), values, np.nan)
         if self.kind == "count":
             return _rates(values, extent, variance, doubt), amounts

@@ -60,6 +60,9 @@ class Scaling:
         width = points.shape[1]
         return np.asarray((points - self.centre[:width]) * self.factor[:width])
 
+    def undo(self, points: Array) -> Array:
+        return np.asarray(self.centre + points / np.where(self.factor > 0, self.factor, np.inf))
+
     @property
     def informative(self) -> list[list[int]]:
         """The covariates that vary."""

@@ -6,8 +6,6 @@ Real fields do neither. The constants were set on real fields; docs/methods.md s
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from meanprocess._types import Array, Indices
@@ -20,46 +18,37 @@ from meanprocess.kernels import Gaussian
 
 # The amplitude is read from the cells within about this many of a point, and from one imagined typical cell.
 _REACH = 1.5
-# Inside an exact cell, this share of the kernel's variance gives way to what the predicted detail suggests.
-_YIELDED = 0.65
-_DETAIL_AROUND, _DETAIL_HERE = 0.45, 0.15
+# This share of the kernel's variance gives way to what the predicted detail suggests; half as much in a noisy cell.
+_YIELDED = 0.75
+_DETAIL_AROUND, _DETAIL_HERE = 0.42, 0.15
+_INDIVIDUAL, _MOST_UNEXPLAINED = 2.0, 0.5
 
 
-@dataclass(frozen=True, eq=False)
-class Texture:
-    """What each cell's own tile found there, of shape (n_cells, n_slices); NaN until then.
+def reported_variance(tiles: Tiles, tile: Tile, points: Array, prediction: Prediction, texture: Array) -> Array:
+    """Of shape (n_points, n_slices), in standard units.
 
-    Every tile reads the same figures for a cell, so the spread has no seams.
+    `texture` has what each cell's own tile found there, or NaN. Every tile reads the same, so there are no seams.
     """
-
-    surprise: Array
-    detail: Array
-
-    @classmethod
-    def blank(cls, tiles: Tiles) -> Texture:
-        return cls(*np.full((2, *tiles.observed.values.shape), np.nan))
-
-    def record(self, tile: Tile, prediction: Prediction) -> None:
-        self.surprise[tile.cells[tile.own]], self.detail[tile.cells[tile.own]] = prediction.surprise, prediction.detail
-
-    def variance(self, tiles: Tiles, tile: Tile, points: Array, prediction: Prediction) -> Array:
-        """Of shape (n_points, n_slices), in standard units."""
-        n_position, observed = tiles.model.scaling.roles.n_position, tiles.observed
-        cells = tile.cells if n_position else tile.cells[tile.own]
-        known = np.isfinite(self.surprise[cells])
-        figures = (known, self.surprise[cells], observed.exact[cells], observed.standard[cells], self.detail[cells])
-        weight, surprise, exact, level, detail = (np.where(known, figure, 0.0) for figure in figures)
-        wide, close = _windows(tiles, cells, points) if n_position else (np.ones((1, cells.size)),) * 2
-        amplitude = (1 + wide @ surprise) / (1 + wide @ weight)
-        variance = amplitude * prediction.variance + prediction.disagreement
-        # Far from any cell with a value, nothing is changed.
-        total = close @ weight + 1e-3
-        detail = _DETAIL_AROUND * (close @ detail) / total
-        if n_position:
-            detail += _DETAIL_HERE * ((prediction.mean * (close @ weight) - close @ level) / total) ** 2
-        yielded = _YIELDED * (close @ exact) / np.maximum(total, close.sum(axis=1, keepdims=True)) * bool(n_position)
-        # A geometric mean, so that a relation that fits exactly stays certain however much detail it draws.
-        return np.asarray(np.sqrt(variance * ((1 - yielded) * variance + detail)))
+    roles, cells, observed = tiles.model.scaling.roles, tile.cells, tiles.observed
+    known = np.isfinite(texture[0, cells])
+    figures = (known, observed.exact[cells], observed.standard[cells], *texture[:, cells])
+    weight, exact, level, miss, surprise, detail = (np.where(known, figure, 0.0) for figure in figures)
+    wide, close = _windows(tiles, cells, points) if roles.position else (np.ones((1, cells.size)),) * 2
+    amplitude = (1 + wide @ surprise) / (1 + wide @ weight)
+    variance = amplitude * prediction.variance + prediction.disagreement
+    # Far from any cell with a value, nothing is changed.
+    near = close @ weight
+    total = near + 1e-3
+    around = close @ detail / total
+    here = ((prediction.mean * near - close @ level) / total) ** 2 if roles.position else 0
+    if roles.individuals:
+        # A relation leaves more unexplained among individuals than among their averages.
+        count = weight.sum(axis=0).clip(min=1)
+        unexplained = np.minimum(_INDIVIDUAL * miss.sum(axis=0) / count, _MOST_UNEXPLAINED)
+        return np.asarray(variance + unexplained * (np.maximum(around, detail.sum(axis=0) / count) + here))
+    drawn = _DETAIL_AROUND * around + _DETAIL_HERE * here
+    # A geometric mean, so that a relation that fits exactly stays certain however much detail it draws.
+    return np.asarray(np.sqrt(variance * ((1 - _YIELDED * (near + close @ exact) / (2 * total)) * variance + drawn)))
 
 
 def _windows(tiles: Tiles, cells: Indices, points: Array) -> tuple[Array, Array]:

@@ -34,16 +34,15 @@ class Prediction(NamedTuple):
         The processes' mean, their mean variance, and the variance of their means.
     errors : ndarray of shape (n_points, n_slices, n_draws)
         Joint draws of the mean's error.
-    surprise, detail : ndarray of shape (n_own_cells, n_slices)
-        A cell's squared leave-one-out error in standard deviations, and the variance of the mean inside it.
+    texture : ndarray of shape (3, n_own_cells, n_slices)
+        A cell's squared leave-one-out error; that over its expected size; and the variance of the mean inside it.
     """
 
     mean: Array
     variance: Array
     disagreement: Array
     errors: Array
-    surprise: Array
-    detail: Array
+    texture: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,14 +60,14 @@ class Tiles:
         """A slice with no value near the tile gets the prior."""
         shape = (len(points), self.observed.level.size)
         errors = np.zeros((*shape, self.draws.count if self.draws else 0))
-        by_cell = np.full((2, tile.cells.size, shape[1]), np.nan)
+        by_cell = np.full((3, tile.cells.size, shape[1]), np.nan)
         mean, variance, disagreement = np.zeros(shape), np.ones(shape), np.zeros(shape)
         for slices, rows, noise in self.observed.groups(tile.cells):
             if rows.size:
                 part = self._mixture(tile.take(rows), slices, noise, points)
                 mean[:, slices], variance[:, slices], disagreement[:, slices], errors[:, slices] = part[:4]
-                by_cell[:, rows[tile.own[rows], None], slices] = part[4:]
-        return Prediction(mean, variance, disagreement, errors, *by_cell[:, tile.own])
+                by_cell[:, rows[tile.own[rows], None], slices] = part.texture
+        return Prediction(mean, variance, disagreement, errors, by_cell[:, tile.own])
 
     def _mixture(self, tile: Tile, slices: Indices, noise: Noise, points: Array) -> Prediction:
         basis = self.basis(tile)
@@ -84,14 +83,12 @@ class Tiles:
             noise_std = np.sqrt(noise.covariance(process.noise_scales, tile.cells.size))
             own = self.draws.errors(index, posteriors[index], basis, tile.cells, noise_std, slices, Embeddings(points))
             errors[..., index :: len(means)] = own + departures[index][..., None]
-        return Prediction(
-            mean[asked],
-            np.mean(variances, axis=0)[asked, None],
-            np.asarray(sum(departure**2 for departure in departures) / len(means)),
-            errors,
-            np.mean([posterior.leave_one_out()[tile.own] ** 2 for posterior in posteriors], axis=0),
-            (probes.apply(mean[len(points) :] ** 2) - probes.apply(mean[len(points) :]) ** 2).clip(min=0),
-        )
+        held_out = [posterior.leave_one_out() for posterior in posteriors]
+        misses = np.mean([(error**2, error**2 / expected[:, None]) for error, expected in held_out], axis=0)
+        detail = (probes.apply(mean[len(points) :] ** 2) - probes.apply(mean[len(points) :]) ** 2).clip(min=0)
+        disagreement = np.asarray(sum(departure**2 for departure in departures) / len(means))
+        texture = np.concatenate([misses[:, tile.own], detail[None]])
+        return Prediction(mean[asked], np.mean(variances, axis=0)[asked, None], disagreement, errors, texture)
 
     def basis(self, tile: Tile) -> Embeddings:
         return self.stand_ins.take(self.slot[tile.cells], tile.depths)

@@ -16,18 +16,20 @@ class Roles:
     """What the columns of the points are. Columns in one inner list share a length scale.
 
     Position comes first, and tables have none. A label is a list of columns that are one for its class, else zero.
+    `individuals` are rows, points or small polygons, which differ from their neighbours as pixels of a field do not.
     """
 
     position: list[list[int]]
     amounts: list[list[int]]
     labels: list[list[int]]
+    individuals: bool = False
 
     @classmethod
-    def of(cls, position: list[list[int]], classes: Sequence[int]) -> Roles:
+    def of(cls, position: list[list[int]], classes: Sequence[int], *, individuals: bool) -> Roles:
         """`classes` has each covariate's number of classes, or zero for an amount."""
         ends = sum(map(len, position)) + np.cumsum([0, *(max(count, 1) for count in classes)])
         groups = [(count, list(range(ends[i], ends[i + 1]))) for i, count in enumerate(classes)]
-        return cls(position, [g for count, g in groups if not count], [g for count, g in groups if count])
+        return cls(position, [g for count, g in groups if not count], [g for count, g in groups if count], individuals)
 
     @property
     def n_position(self) -> int:

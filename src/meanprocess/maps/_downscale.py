@@ -110,21 +110,13 @@ def downscale(
     True
     """
     request, method = Request.of(kind, quantiles, draws, random_state, extrapolate), checked_method(method)
-    if kind == "count" and weights is None:
-        raise InputError(
-            "Counts need the number at risk in each fine unit. Give it as weights (weights= or --weights)."
-        )
     request = replace(request, mediated=mediator is not None)
     request.check_route(method)
     with threads(n_jobs):
         linking = None if mediator is None else read_mediator(mediator, coarse)
-        coarse = without_repeats(coarse, value)
-        cells, units = read_coarse(coarse, value), read_fine(fine, covariates, labels, weights)
-        units = replace(units, support=with_known_width(units.support, cells.support))
-        cells = replace(cells, support=with_known_width(cells.support, units.support))
+        cells, units, quantity = read_maps(coarse, fine, value, covariates, labels, kind, weights, bounds, noise)
         target = units if onto is None else read_onto(onto, units, weights if kind != "mean" else None)
-        error = None if is_learned(noise) else cells.per_cell(noise, coarse, "The noise")
-        quantity = Quantity.of(cells.values, cells.name, cells.names, kind, checked_bounds(bounds), error)
+        request = replace(request, weighted=target.weights is not None and kind != "total")
         in_sheets = mediator is None and onto is None and method == "auto"
         _check_size(cells, target, request, in_sheets)
         if in_sheets:
@@ -158,6 +150,29 @@ def downscale(
     if isinstance(result, xr.Dataset):
         result.attrs["Conventions"] = "CF-1.11"
     return result
+
+
+def read_maps(
+    coarse: Any,
+    fine: Any,
+    value: str | None,
+    covariates: Any,
+    labels: Any,
+    kind: str,
+    weights: Any,
+    bounds: Any,
+    noise: Any,
+) -> tuple[Coarse, Fine, Quantity]:
+    if kind == "count" and weights is None:
+        raise InputError(
+            "Counts need the number at risk in each fine unit. Give it as weights (weights= or --weights)."
+        )
+    coarse = without_repeats(coarse, value)
+    cells, units = read_coarse(coarse, value), read_fine(fine, covariates, labels, weights)
+    units = replace(units, support=with_known_width(units.support, cells.support))
+    cells = replace(cells, support=with_known_width(cells.support, units.support))
+    error = None if is_learned(noise) else cells.per_cell(noise, coarse, "The noise")
+    return cells, units, Quantity.of(cells.values, cells.name, cells.names, kind, checked_bounds(bounds), error)
 
 
 def _recorded(option: Any) -> str | float | None:

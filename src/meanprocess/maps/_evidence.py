@@ -54,7 +54,9 @@ def observe(coarse: Coarse, slices: Indices, quantity: Quantity, survey: Survey)
         names = coarse.names(np.flatnonzero(overlapping))
         raise InputError(f"{names} overlap, so their cases would count twice. Remove the overlap.")
     # The part of a cut cell that is out of sight is taken to be like the part in sight.
-    observed, amounts = quantity.observe(values, slices, survey.mass / np.where(cut, survey.covered.clip(min=1e-3), 1))
+    observed, amounts = quantity.of_slices(slices).observe(
+        values, survey.mass / np.where(cut, survey.covered.clip(min=1e-3), 1)
+    )
     amounts[cut] = np.nan
     crowded = seen & (survey.own == 0)
     loose = np.where(cut, 1 - survey.covered, 0) ** 2

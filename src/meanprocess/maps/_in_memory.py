@@ -11,7 +11,7 @@ from scipy import sparse
 
 from meanprocess._types import Array, Indices
 from meanprocess.downscaling._amounts import finish
-from meanprocess.downscaling._mediation import Mediator, warn_of_shift
+from meanprocess.downscaling._mediation import Mediator, shift_spread, warn_of_shift
 from meanprocess.downscaling._observed import Observed
 from meanprocess.downscaling._options import Request
 from meanprocess.downscaling._problem import Fitted, Problem
@@ -90,7 +90,7 @@ def _predict(
     if problem.mediator:
         unsupported = problem.mediator.unsupported(problem.observed.seen)[targets.home]
         warn_of_shift(unsupported, "fine units")
-        field = field.widened(unsupported, problem.observed.scale) if method == "auto" else field
+        field = field.widened(shift_spread(unsupported, problem.observed.scale)) if method == "auto" else field
         outputs["_unsupported"] = np.broadcast_to(unsupported[:, None, None], (unsupported.size, slices.size, 1))
     amounts = amounts if maps.onto is None else amounts * np.nan
     return Piece(asked.index, outputs | finish(field, targets, asked.size, amounts, np.arange(len(amounts)), request))
@@ -155,7 +155,7 @@ def _mediated(
     )
     mediator = Mediator(levels[used], outlines)
     noise = None if quantity.noise is None else np.pad(quantity.noise, [(0, linking.size), (0, 0)])[used]
-    observed = replace(quantity, noise=noise).observe(values[used], slices, np.ones(used.size))[0]
+    observed = replace(quantity, noise=noise).of_slices(slices).observe(values[used], np.ones(used.size))[0]
     units, targets = (
         Units(each.points, rows[used], np.searchsorted(used, each.home).clip(max=used.size - 1))
         for each, rows in ((units, mass), (targets, targets.mass))

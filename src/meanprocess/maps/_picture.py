@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,14 +40,29 @@ def picture(coarse: Any, result: Any, value: str | None, *, title: str = "") -> 
         view.panel("Fine estimate", label, support, _first_slice(result, name)),
         view.panel("Spread", f"standard deviation{unit}", support, _first_slice(result, f"{name}_std"), "magma"),
     ]
+    if f"{name}_unsupported" in result:
+        lack = _first_slice(result, f"{name}_unsupported")
+        panels.append(replace(view.panel("Extrapolation", "lack of support", support, lack, "Reds"), limits=(0, 1)))
     steps = [f"{dim} {cells.slices.indexes[dim][0] if dim in cells.slices.indexes else 0}" for dim in cells.sizes]
     return view.draw(panels, title or ", ".join(steps))
 
 
-def single_picture(result: Any, name: str, label: str) -> Figure:
-    support = _support(result, name)
+def summary_picture(summary: Any) -> Figure:
+    """Of what `aggregate` or `exceedance` made."""
+    names = [
+        name
+        for name in summary.attrs.get("dimensions", summary)
+        if not name.endswith(("_draws", "_quantiles", "_weights"))
+    ]
+    support = _support(summary, names[0])
     view = _View(support)
-    return view.draw([view.panel(name, label, support, _first_slice(result, name))], "")
+    return view.draw(
+        [
+            view.panel("", name, support, _first_slice(summary, name), "magma" if name.endswith("_std") else "viridis")
+            for name in names
+        ],
+        f"probability of lying above {summary.attrs['threshold']:g}" if "threshold" in summary.attrs else "",
+    )
 
 
 def _support(result: Any, name: str) -> Support:

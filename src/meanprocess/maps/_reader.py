@@ -17,6 +17,7 @@ from meanprocess.errors import InputError, listing
 from meanprocess.maps._fine import Fine, Layer
 from meanprocess.maps._grid import Window
 from meanprocess.maps._overlap import Overlap, Support, overlap
+from meanprocess.maps._regions import Regions
 
 
 class Block(NamedTuple):
@@ -54,7 +55,8 @@ class Reader:
     def roles(self) -> Roles:
         # On the sphere, a turn about the axis must change nothing, but north may differ from east.
         position = [[0, 1], [2]] if self.anchors.shape[1] == 3 else [[0], [1]]
-        return Roles.of(position, [0 if layer.classes is None else len(layer.classes) for layer in self.layers])
+        classes = [0 if layer.classes is None else len(layer.classes) for layer in self.layers]
+        return Roles.of(position, classes, individuals=isinstance(self.support, Regions))
 
     def read(self, windows: Sequence[Window], stored: Sequence[Sequence[Any]]) -> Block:
         blocks = [self._read(window, arrays) for window, arrays in zip(windows, stored, strict=True)]

@@ -17,6 +17,7 @@ from meanprocess.maps._grid import Window
 from meanprocess.maps._sheets import Piece
 from meanprocess.maps._survey import blocks
 
+REGION_DIMS = ("__row", "__column")
 _CHUNK_VALUES = 2**22
 # Attributes that would be wrong on anything built afresh.
 _STALE = ("bounds", "climatology", "_FillValue", "actual_range")
@@ -79,7 +80,7 @@ def build_result(
     request: Request,
 ) -> Any:
     """`order` is that of the other dimensions, as the scenes and their slices follow each other."""
-    plane = fine.frame.dims if fine.frame else ("__row", "__column")
+    plane = fine.frame.dims if fine.frame else REGION_DIMS
     variables = {}
     for suffix, size in request.outputs.items():
         values = scenes[0][suffix] if len(scenes) == 1 else np.concatenate([scene[suffix] for scene in scenes], axis=1)
@@ -139,6 +140,8 @@ def plain_steps(coord: xr.Variable) -> list[Any]:
 
 def _attributes(coarse: Coarse, suffix: str, kind: str) -> dict[str, Any]:
     attrs, title = dict(coarse.attrs), coarse.attrs.get("long_name", coarse.name)
+    if suffix == "_weights":
+        return {"long_name": "weight of each unit in a mean"}
     if suffix == "_unsupported":
         return {"long_name": f"lack of support for {title} at this value of the mediator", "units": "1"}
     if suffix.startswith("_rate"):

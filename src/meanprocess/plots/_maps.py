@@ -29,6 +29,7 @@ class Panel:
     corners: tuple[Array, Array] | None = None
     shapes: Any = None
     palette: str = "viridis"
+    limits: tuple[float, float] | None = None
 
 
 def draw_maps(
@@ -44,7 +45,7 @@ def draw_maps(
         alike = [each.values[np.isfinite(each.values)] for each in panels if each.label == panel.label]
         # A few extreme pixels would wash out all the rest.
         ends = np.array([np.percentile(each, [0.5, 99.5]) for each in alike if each.size] or [[0, 1]])
-        drawn = _draw(axes, panel, Normalize(ends.min(), ends.max()))
+        drawn = _draw(axes, panel, Normalize(*panel.limits or (ends.min(), ends.max())))
         bar = figure.colorbar(drawn, ax=axes, location="bottom", extend="both", aspect=30, pad=0.03)
         bar.set_label(literal(textwrap.fill(panel.label, 55)))
         bar.ax.locator_params(nbins=5)

@@ -61,9 +61,10 @@ class Posterior:
         """The posterior for other values, less the prior mean, from the same factorisation."""
         return replace(self, alpha=self.reduction.T @ (self.reduction @ residuals))
 
-    def leave_one_out(self) -> Array:
-        """Each observation's error when it is predicted from the others, in standard deviations."""
-        return np.asarray((self.alpha.T / np.linalg.norm(self.reduction, axis=0)).T)
+    def leave_one_out(self) -> tuple[Array, Array]:
+        """Each observation's error when it is predicted from the others, and the variance expected of it."""
+        variance = 1 / np.einsum("ij,ij->j", self.reduction, self.reduction)
+        return (self.alpha.T * variance).T, variance
 
     def _mean(self, at: Embeddings, cross: Array) -> Array:
         return np.asarray((self.alpha.T @ cross + self.level * at.apply(np.ones(len(at.points)))).T)

@@ -27,8 +27,9 @@ class _Projected(Posterior):
         alpha = self.whitener.T @ self.factor.core.solve(self.factor.scaled.T @ residuals)
         return replace(self, alpha=alpha, residuals=residuals)
 
-    def leave_one_out(self) -> Array:
-        return np.asarray((self.factor.solve(self.residuals).T / np.sqrt(self.factor.inverse_diagonal())).T)
+    def leave_one_out(self) -> tuple[Array, Array]:
+        variance = 1 / self.factor.inverse_diagonal()
+        return (self.factor.solve(self.residuals).T * variance).T, variance
 
 
 @dataclass(frozen=True, eq=False)

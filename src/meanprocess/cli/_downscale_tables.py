@@ -1,0 +1,95 @@
+"""`downscale` and `validate` on two tables: one with a value for each bag, and one with rows in bags."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from meanprocess._threads import threads
+from meanprocess.cli._downscale_inputs import Inputs
+from meanprocess.cli._map_input import Source
+from meanprocess.cli._tables import read_table, write_table
+from meanprocess.downscaling._downscaler import Downscaler, FittedTable
+from meanprocess.downscaling._options import Request, is_learned
+from meanprocess.errors import InputError, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    """`rows` has all of the fine table's columns, and `x` its covariates."""
+
+    rows: pd.DataFrame
+    x: pd.DataFrame
+    bags: pd.Series
+    z: pd.Series
+    weights: pd.Series | None
+    noise: Any
+    mediator: Any
+
+    def for_validation(self, inputs: Inputs) -> dict[str, Any]:
+        own = {"coarse": self.z, "fine": self.x, "bags": self.bags, "weights": self.weights, "noise": self.noise}
+        return own | {"labels": inputs.labels, "kind": inputs.kind, "bounds": inputs.bounds}
+
+
+def open_tables(inputs: Inputs) -> Tables:
+    bag, value, covariates = inputs.bag, inputs.value, inputs.covariates
+    if len(inputs.fine) != 1 or not inputs.fine[0].is_table or isinstance(inputs.weights, Source):
+        raise InputError(f"{inputs.coarse.path} is a plain table, so FINE must be one table of rows, with any weights.")
+    if bag is None or value is None or not covariates:
+        raise InputError("For two tables, name their shared column (--bag), the --value and the --covariates.")
+    named_noise = [inputs.noise] if isinstance(inputs.noise, str) and not is_learned(inputs.noise) else []
+    linking = [name.strip() for name in inputs.mediator.split(",")] if isinstance(inputs.mediator, str) else []
+    by_bag = inputs.read(inputs.coarse, [bag, value, *named_noise, *linking], labels=[bag]).set_index(bag)
+    rows = inputs.read_rows(inputs.fine[0], [bag, *([inputs.weights] if inputs.weights else [])], optional=linking)
+    mediator = None
+    if isinstance(inputs.mediator, Source):
+        mediator = read_table(inputs.mediator.text, None, labels=[bag], encoding=inputs.encoding)
+        if bag not in mediator:
+            raise InputError(f"{inputs.mediator.path} has no column {bag!r}, only {listing(mediator)}. Name it so.")
+        mediator = mediator.set_index(bag)
+    elif linking:
+        # A bag with rows may have its mediator among them.
+        listed = rows[[bag, *linking]].drop_duplicates().set_index(bag) if {*linking} <= {*rows} else None
+        mediator = (
+            by_bag[linking]
+            if listed is None
+            else pd.concat([by_bag[linking], listed.drop(by_bag.index, errors="ignore")])
+        )
+    weights, noise = (
+        rows[inputs.weights] if inputs.weights else None,
+        by_bag[inputs.noise] if named_noise else inputs.noise,
+    )
+    return Tables(rows, rows[covariates], rows[bag], by_bag[value], weights, noise, mediator)
+
+
+def downscale_tables(
+    inputs: Inputs, request: Request, method: str, workers: int | None, path: Path, picture: Path | None
+) -> None:
+    tables, request = open_tables(inputs), replace(request, mediated=inputs.mediator is not None)
+    request.check_route(method)
+    if inputs.kind == "count" and tables.weights is None:
+        raise InputError("Counts need the number at risk in each row. Name its column with --weights.")
+    if inputs.onto and (inputs.kind != "mean" or len(inputs.onto) > 1):
+        raise InputError("--onto takes one table, and only for --kind mean. Leave it out.")
+    rows = inputs.read_rows(inputs.onto[0], []) if inputs.onto else tables.rows
+    options = Downscaler(method=method, noise=tables.noise, bounds=inputs.bounds, labels=inputs.labels)
+    with threads(workers):
+        fitted = FittedTable.of(options, tables.x, tables.bags, tables.z, tables.mediator, tables.weights, inputs.kind)
+        outputs = fitted.outputs(rows[inputs.covariates] if inputs.onto else None, request)
+    # A column of the rows that has the value's name, such as a known truth, is kept beside the estimate.
+    name, columns = f"{inputs.value}{'_estimate' * (inputs.value in rows)}", {}
+    for suffix, values in outputs.items():
+        steps = request.quantiles if suffix.endswith("_quantiles") else range(values.shape[2])
+        for step, column in zip(steps, values[:, 0].T, strict=True):
+            columns[name + suffix + (f"_{step}" if suffix.endswith(("_quantiles", "_draws")) else "")] = column
+    write_table(
+        pd.concat([rows.drop(columns=list(columns), errors="ignore"), pd.DataFrame(columns, rows.index)], axis=1), path
+    )
+    if picture:
+        from meanprocess.plots._rows import draw_rows
+
+        shown = {str(each): rows[each].to_numpy() for each in inputs.covariates or []}
+        draw_rows(shown, columns[name], columns[f"{name}_std"], str(inputs.value)).savefig(picture, dpi=130)
