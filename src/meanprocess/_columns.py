@@ -61,15 +61,20 @@ def frame_like(data: Any, names: Sequence[Hashable], what: str) -> pd.DataFrame:
     return frame.set_axis(list(names), axis=1) if by_position else frame
 
 
+def check_complete(frame: pd.DataFrame, names: tuple[Hashable, ...], what: str) -> None:
+    """Check a frame before it is stacked with others, after which a message could no longer name it."""
+    if not len(frame):
+        raise InputError(f"There are no rows in {what}. Give some data.")
+    _check_names(frame, names, what)
+    _check_present(frame, what, allow_missing=False)
+
+
 def pooled_frame(x: Any, y: Any) -> tuple[pd.DataFrame, int]:
     """Two samples of the same columns, one under the other, and the number of rows that came from `x`."""
     first = as_frame(x, "x")
     second = frame_like(y, first.columns, "y")
-    _check_names(second, tuple(first.columns), "y")
     for what, frame in (("x", first), ("y", second)):
-        if frame.empty:
-            raise InputError(f"There are no rows in {what}. Give some data.")
-        _check_present(frame, what, allow_missing=False)
+        check_complete(frame, tuple(first.columns), what)
     labels = [name for name in first.columns if holds_labels(first[name], "x")]
     if mixed := [name for name in first.columns if holds_labels(second[name], "y") != (name in labels)]:
         raise InputError(f"Column {listing(mixed)} holds labels in one sample and numbers in the other. Convert one.")
@@ -188,10 +193,9 @@ def _check_names(frame: pd.DataFrame, names: tuple[Hashable, ...], what: str) ->
 
 
 def _check_present(frame: pd.DataFrame, what: str, allow_missing: bool) -> None:
-    if allow_missing:
-        return
-    if gaps := {name: count for name, count in frame.isna().sum().items() if count}:
-        where = ", ".join(f"{count} in column {listing([name])}" for name, count in list(gaps.items())[:6])
+    if not allow_missing and (counts := pd.isna(frame).to_numpy().sum(axis=0)).any():
+        gaps = [f"{count} in column {listing([name])}" for name, count in zip(frame, counts, strict=True) if count]
+        where = ", ".join(gaps[:6]) + (f" and {len(gaps) - 6} more columns" if len(gaps) > 6 else "")
         raise InputError(f"There are missing values in {what}: {where}. Drop those rows, or fill them in.")
 
 

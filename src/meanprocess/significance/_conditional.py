@@ -164,10 +164,17 @@ def _zero_covariance(left: Array, right: Array, leverage: Array) -> tuple[float,
         products = row_products(restored[rows], right[rows])
         return np.asarray(products.T @ products)
 
+    def own_terms(rows: slice) -> Array:
+        products = row_products(restored[rows], right[rows])
+        sizes = np.sum(products**2, axis=1)
+        return np.array([sizes @ sizes, sizes @ (3 * np.sum(products @ covariance * products, axis=1) - 2 * sizes**2)])
+
     covariance = reduce(np.add, over_rows(scatter, len(left)))
-    first, second, third = np.trace(covariance), np.sum(covariance**2), np.sum(covariance * (covariance @ covariance))
-    if first < 1e-9:
+    traces = np.array([np.sum(covariance**2), np.sum(covariance * (covariance @ covariance))])
+    # A row's product with itself adds to the statistic's mean, but does not vary.
+    second, third = (traces - sum(over_rows(own_terms, len(left)))).clip(min=0.2 * traces)
+    if second < 1e-18:
         return 0.0, 1.0
-    score = (np.sum((left.T @ right) ** 2) - first) / np.sqrt(2 * second)
+    score = (np.sum((left.T @ right) ** 2) - np.trace(covariance)) / np.sqrt(2 * second)
     freedom = second**3 / third**2
     return float(score), float(chdtrc(freedom, max(0.0, freedom + score * np.sqrt(2 * freedom))))

@@ -14,6 +14,7 @@ from scipy.interpolate import BSpline
 from meanprocess._types import Array, Indices
 from meanprocess.kernels import Gaussian
 from meanprocess.linalg import DenseFactor
+from meanprocess.significance._grouped import row_products
 from meanprocess.significance._spectrum import GUIDE_ROWS, Spectrum, kernel_ladder
 
 _SPLINE_BUDGET = 300
@@ -75,8 +76,7 @@ def base_blocks(scaled: Array) -> list[Block]:
     if amounts and (size := min(spline_size(n_rows), _SPLINE_BUDGET // len(amounts))) >= 3:
         blocks += [spline_block(column, size) for column in amounts]
     if 1 < n_columns <= _MOST_PAIRED:
-        first, second = np.array(list(combinations(range(n_columns), 2))).T
-        blocks.append(Block(lambda rows: points[rows][:, first] * points[rows][:, second], np.arange(first.size)))
+        blocks.append(_pair_block(points))
     if n_columns > 1:
         rank = int(np.clip(6 * n_rows**0.45, 8, 400))
         width = 0.8 * float(kernel_ladder(points, 3)[1].length_scale[0])
@@ -86,9 +86,43 @@ def base_blocks(scaled: Array) -> list[Block]:
     return blocks
 
 
+def _pair_block(points: Array) -> Block:
+    """For each pair of columns, the products of their slopes and, if the pairs are few, of their first bends."""
+    n_bends = 2 if points.shape[1] <= 6 else 1 if points.shape[1] <= 9 else 0
+    shapes = [_shapes(column, n_bends) for column in points.T]
+
+    def products(rows: slice) -> list[Array]:
+        return [row_products(*pair) for pair in combinations([shape(rows) for shape in shapes], 2)]
+
+    sizes = [each.shape[1] for each in products(slice(1))]
+    return Block(lambda rows: np.hstack(products(rows)), np.repeat(np.arange(len(sizes)), sizes))
+
+
+def _shapes(values: Array, n_bends: int) -> Callable[[slice], Array]:
+    """The values themselves, then an odd and an even bend that are uncorrelated with them, at a lesser weight."""
+
+    def raw(rows: slice) -> Array:
+        return np.column_stack(
+            [
+                np.ones_like(values[rows]),
+                values[rows],
+                np.tanh(2 * values[rows]),
+                np.cos(np.clip(1.2 * values[rows], -np.pi, np.pi)),
+            ]
+        )
+
+    count = min(1 + n_bends, np.unique(values).size - 1)
+    sample = raw(slice(None))[:, : count + 1]
+    mixture = DenseFactor(sample.T @ sample / len(sample)).whitener[1:].T * [1.0, 0.4, 0.4][:count]
+    return lambda rows: raw(rows)[:, : count + 1] @ mixture
+
+
 def ridge_blocks(points: Array, target: Array) -> list[Block]:
     """A curve along the direction of `points` that best explains `target`, and the means to turn that direction."""
-    direction, curve = _best_ridge(points[: 4 * GUIDE_ROWS], target[: 4 * GUIDE_ROWS])
+    found = _best_ridge(points[: 4 * GUIDE_ROWS], target[: 4 * GUIDE_ROWS])
+    if found is None:
+        return []
+    direction, curve = found
     along = points @ direction
     slope = curve(along.clip(curve.t[0], curve.t[-1]), nu=1)[:, None]
     slope /= np.sqrt(np.mean(slope**2)) + 1e-12
@@ -96,12 +130,16 @@ def ridge_blocks(points: Array, target: Array) -> list[Block]:
     return [spline_block(along, spline_size(len(points))), turns]
 
 
-def _best_ridge(points: Array, target: Array) -> tuple[Array, BSpline]:
-    """One term of projection pursuit, by Gauss–Newton from the best slope and from the axis of most curvature."""
+def _best_ridge(points: Array, target: Array) -> tuple[Array, BSpline] | None:
+    """One term of projection pursuit, by Gauss–Newton from the best slope and from the axis of most curvature.
+
+    Gives None if it beats a plane by no more than a search through noise would.
+    """
     points, target = points - points.mean(axis=0), target - target.mean()
     slope = _least_squares(points, target)
-    curvatures, axes = np.linalg.eigh((points.T * (target - points @ slope)) @ points)
-    tried = []
+    off_plane = target - points @ slope
+    curvatures, axes = np.linalg.eigh((points.T * off_plane) @ points)
+    best, least = None, off_plane @ off_plane * np.exp(-2 * (points.shape[1] + 6) / len(points))
     for direction in (slope, axes[:, np.abs(curvatures).argmax()]):
         for _ in range(5):
             along = points @ direction
@@ -112,10 +150,11 @@ def _best_ridge(points: Array, target: Array) -> tuple[Array, BSpline]:
             design = np.column_stack([basis(along), np.ones(len(along))])
             fit = _least_squares(design, target)
             curve, error = BSpline(basis.t, basis.c @ fit[:-1], 3), target - design @ fit
-            tried.append((float(error @ error), direction, curve))
+            if error @ error < least:
+                best, least = (direction, curve), error @ error
             step = _least_squares(np.column_stack([curve(along, nu=1)[:, None] * points, design]), error)
             direction = direction + step[: direction.size]
-    return min(tried, key=lambda attempt: attempt[0])[1:]
+    return best
 
 
 def _least_squares(design: Array, target: Array) -> Array:

@@ -12,8 +12,9 @@ from meanprocess.significance._dictionary import Block
 
 _ROWS_AT_ONCE = 2048
 _SWEEPS = 12
+_DOUBT = 1.0
 # The signal that may be left in the residuals, in standard deviations of a test statistic.
-_TOLERATED_BIAS = 0.1
+_TOLERATED_BIAS = 0.15
 
 
 def over_rows(work: Callable[[slice], Array], n_rows: int) -> Iterator[Array]:
@@ -83,13 +84,15 @@ class Regression:
         squares = np.sum(targets**2, axis=0) + 1e-30
         energy = np.bincount(self._bands, np.diag(self._gram)).clip(min=1e-12)
         ratios = (self._n_rows / energy / 10)[self._bands]
+        # Among many bands some fit noise by chance, and each would cost the test rows. Small ones must show more.
+        hurdle = 1 + _DOUBT / np.sqrt(np.bincount(self._bands).clip(min=1))
         for _ in range(_SWEEPS):
             spread = np.sqrt(ratios)
             factor = DenseFactor(spread[:, None] * self._gram * spread + np.eye(spread.size))
             whitened = factor.solve(spread[:, None] * cross)
             coefficients = spread[:, None] * whitened
             noise = (squares - np.sum(coefficients * cross, axis=0)).clip(min=1e-10 * squares) / self._n_rows
-            determined = np.bincount(self._bands, 1 - np.sum(factor.whitener**2, axis=0))
+            determined = hurdle * np.bincount(self._bands, 1 - np.sum(factor.whitener**2, axis=0))
             growth = np.bincount(
                 self._bands, np.sum(whitened**2 / noise, axis=1) / max(1, noise.size)
             ) / determined.clip(min=1e-9)

@@ -69,7 +69,7 @@ class Spectrum:
         features = stacked @ axes
         weights = np.array([np.sum((root.T @ features / len(guide)) ** 2, axis=0) for root in roots])
         parts = np.split(axes, np.cumsum([root.shape[1] for root in roots])[:-1])
-        projections = [each @ part for each, part in zip(maps, parts, strict=True)]
+        projections: list[Array] = [each @ part for each, part in zip(maps, parts, strict=True)]
         sample, anchors = Embeddings(points, np.full((1, len(points)), 1 / len(points))), Embeddings(landmarks)
         offset = np.sum([inner(k, sample, anchors) @ p for k, p in zip(kernels, projections, strict=True)], axis=0)
         return cls(points, anchors, kernels, projections, offset, weights)

@@ -1,0 +1,1 @@
+"""Embeddings and Gaussian processes as tools in their own right."""
