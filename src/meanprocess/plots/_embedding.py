@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
+from matplotlib.dates import ConciseDateFormatter
 
 from meanprocess._types import Array
 from meanprocess.plots._text import literal
@@ -31,6 +32,8 @@ def draw_curve(axes: Axes, grid: Array, values: Array, samples: Mapping[str, Arr
         for side, colour in zip((values.clip(min=0), values.clip(max=0)), _COLOURS, strict=True):
             axes.fill_between(grid, side, color=colour, alpha=0.2, linewidth=0)
     axes.margins(x=0, y=0.12)
+    if np.issubdtype(grid.dtype, np.datetime64):
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
 
 
 def draw_bars(axes: Axes, labels: Sequence[object], values: Array) -> None:

@@ -100,10 +100,10 @@ class BayesianEmbedding:
         return (mean, np.sqrt(variance)) if return_std else mean
 
     def interval(self, x: Any, level: float = 0.9) -> tuple[Array, Array]:
-        """The lower and upper ends of the credible band at each row of `x`."""
+        """The lower and upper ends of the credible band at each row of `x`. Like the kernel, they lie in [0, 1]."""
         reach = Normal(0.0, 1.0).interval(level)[1]
         mean, std = self.predict(x, return_std=True)
-        return mean - reach * std, mean + reach * std
+        return (mean - reach * std).clip(0, 1), (mean + reach * std).clip(0, 1)
 
     def plot(self, level: float = 0.9, *, ax: Axes | None = None) -> Axes:
         """Draw the mean over one column, with its credible band, or over two."""
@@ -133,7 +133,9 @@ def log_pseudo_likelihood(points: Array, landmarks: Array, width: float, noise: 
 
 def _likeliest_width(points: Array, noise: float) -> float:
     points = points[even_rows(points, _LEARNING_ROWS)]
-    held_out = even_rows(points, int(np.clip(len(points) // 4, points.shape[1] + 1, _HELD_OUT)))
+    # The width found follows the landmarks' spacing, so a single column must not be crowded with them.
+    n_columns = points.shape[1]
+    held_out = even_rows(points, int(np.clip(len(points) // 4, n_columns + 1, min(10 * n_columns, _HELD_OUT))))
     rest, landmarks = np.delete(points, held_out, axis=0), points[held_out]
 
     def loss(log_width: float) -> float:
@@ -159,7 +161,9 @@ def _calibrated(points: Array, width: float) -> Posterior:
     features -= seen
     # One more row could have fallen anywhere, which keeps the band open where none did.
     noise = Noise(features.T @ features / n_rows / (n_rows - 1) + np.eye(len(at)) / n_rows**2)
-    shape = NuclearDominant(width, reach=_REACH)
-    size = float(np.mean(seen**2) / shape.diag(np.zeros_like(points[:1]))[0])
-    prior = Process(Constant() * NuclearDominant(width, reach=_REACH, variance=size).fixed())
+    # The embedding fades where the data do, and so does this prior.
+    reach = max(1.0, float(np.abs(points).max()) / 3)
+    shape = NuclearDominant(width, reach=reach)
+    size = float(np.mean(seen**2) / np.mean(shape.diag(at.points)))
+    prior = Process(Constant() * NuclearDominant(width, reach=reach, variance=size).fixed())
     return learn(prior, [Observations(at, seen, noise)])[0].condition(at, seen, noise)
