@@ -9,7 +9,7 @@ _BLANKS = ("", "na", "n/a", "#n/a", "nan", "<na>", "null")
 # These mark a gap among numbers, but may be labels among words: "None" is a common treatment.
 _BLANKS_AMONG_NUMBERS = (*_BLANKS, "none", ".", "-")
 _ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?"
-_NUMBER_LIKE = r"[-+(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?\s?[%$€£¥]?\)?"
+_NUMBER_LIKE = r"[-+(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?\s?[%$€£¥]?\)?(?: [^\d\s]{1,5})?"
 
 
 def as_labels(cells: pd.Series) -> pd.Series:

@@ -8,8 +8,9 @@ import unicodedata
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 from zipfile import BadZipFile
 
 import pandas as pd
@@ -17,8 +18,11 @@ import pandas as pd
 from meanprocess.cli._table_cells import as_labels, as_values
 from meanprocess.errors import InputError, listing, unknown
 
-_SEPARATORS = (",", ";", "\t", "|")
+# Where several split a file equally well, the first wins: commas also occur inside values.
+_SEPARATORS = ("\t", ";", "|", ",")
 _HEADER_WITHIN = 50
+_NUMBERS = re.compile(r"[-+\d.,\s]+")
+_END = "\0"
 _SHEET = re.compile(r"(.*\.xls[xm]):(.+)", re.IGNORECASE)
 
 
@@ -29,6 +33,14 @@ class _Table:
     cells: pd.DataFrame
     unit: str
     separator: str | None = None
+
+
+class _Header(NamedTuple):
+    """A candidate for the header: the wanted names in it, the rows that split as it does, and its position."""
+
+    n_names: int
+    n_alike: int
+    line: int
 
 
 def read_table(
@@ -134,16 +146,16 @@ def _excel(file: Path, sheet: str | None, wanted: Sequence[str]) -> _Table | Non
         names = [name for name in book.sheet_names if sheet is None or _folded(name) == _folded(sheet)]
         if not names:
             raise unknown("sheet", sheet, book.sheet_names, str(file))
-        sheets = {name: book.parse(name, header=None, dtype=object, na_filter=False) for name in names}
+        sheets = {name: pd.read_excel(book, name, header=None, dtype=object, na_filter=False) for name in names}
     tops = {name: cells.head(_HEADER_WITHIN).astype(str).to_numpy().tolist() for name, cells in sheets.items()}
     headers = {name: _header(rows, wanted) for name, rows in tops.items() if rows}
     if not headers:
         return None
-    most = max(found for found, _, _ in headers.values())
-    fitting = [name for name, (found, _, _) in headers.items() if found == most]
+    most = max(header.n_names for header in headers.values())
+    fitting = [name for name, header in headers.items() if header.n_names == most]
     if len(fitting) > 1 and most == len(wanted):
         raise InputError(f"The sheets {listing(fitting)} of {file} all fit. Pick one, as in {file}:{fitting[0]}.")
-    line = headers[fitting[0]][2]
+    line = headers[fitting[0]].line
     cells = sheets[fitting[0]].iloc[line + 1 :].set_axis([name.strip() for name in tops[fitting[0]][line]], axis=1)
     return _Table(_without_empty_rows(cells.set_axis(cells.index + 1)), "row")
 
@@ -155,14 +167,19 @@ def _delimited(text: str, file: Path, wanted: Sequence[str]) -> _Table | None:
         raise InputError(f"{file} is not plain text. Give a CSV, Parquet or Excel file, or its --encoding (utf-16?).")
     top = io.StringIO(text[: 2**17], newline="").readlines()[:_HEADER_WITHIN]
     headers = {separator: _header(_rows(top, separator), wanted) for separator in _SEPARATORS}
-    separator = max(headers, key=lambda each: headers[each][:2])
-    rows = _rows(io.StringIO(text, newline=""), separator)
-    line = headers[separator][2]
+    # A lone name above values with commas is a column of decimals, and not a title above a table with no header.
+    usable = [each for each in headers if not _NUMBERS.fullmatch(top[min(headers[each].line, len(top) - 1)])]
+    separator = max(usable or headers, key=lambda each: (headers[each].n_names, headers[each].n_alike))
+    # A last line that ends up inside a cell shows that a quote was never closed.
+    rows = _rows(chain(io.StringIO(text, newline=""), [_END]), separator)
+    line = headers[separator].line
     header = [name.strip() for name in next(islice(rows, line, None))]
     width, body, numbers = len(header), [], []
     for number, row in enumerate(rows, start=line + 2):
-        if not any(map(str.strip, row)) or (len(row) == 1 < width and row[0].startswith("#")):
+        if row == [_END] or not any(map(str.strip, row)) or (len(row) == 1 < width and row[0].startswith("#")):
             continue
+        if row[-1].endswith(_END):
+            raise InputError(f"Line {number} of {file} opens a quote that is never closed. Close or remove it.")
         if len(row) < len(_trimmed(header)) or any(map(str.strip, row[width:])):
             raise InputError(
                 f"Line {number} of {file} has {len(row)} cells, but the header has {width}. Complete or remove the "
@@ -177,18 +194,15 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _header(rows: Iterable[list[str]], wanted: Sequence[str]) -> tuple[int, int, int]:
-    """Find the first row with the most wanted names or, failing that, the first as wide as the table.
-
-    Returns how many names it holds, its width and its position.
-    """
-    top = [_trimmed(row) for row in rows]
-    names = set(map(_folded, wanted))
+def _header(rows: Iterable[list[str]], wanted: Sequence[str]) -> _Header:
+    """Find the first row with the most wanted names or, failing that, the first as wide as the table."""
+    top, names = list(rows), set(map(_folded, wanted))
     found = [len(names.intersection(map(_folded, row))) for row in top]
-    widths = [len(row) for row in top if row] or [0]
-    usual = max(widths, key=lambda width: (widths.count(width), width))
-    line = max(range(len(top)), key=lambda line: (found[line], len(top[line]) >= usual))
-    return found[line], min(len(top[line]), usual), line
+    widths = [len(_trimmed(row)) for row in top]
+    usual = max(filter(None, widths), key=lambda width: (widths.count(width), width), default=0)
+    line = max(range(len(top)), key=lambda line: (found[line], widths[line] >= usual))
+    width = len(top[line])
+    return _Header(found[line], sum(len(row) == width for row in top[line:]) if width > 1 else 0, line)
 
 
 def _trimmed(row: list[str]) -> list[str]:

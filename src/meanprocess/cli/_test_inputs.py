@@ -48,6 +48,7 @@ class Reader:
     def _from_files(self, first: str, second: str, columns: list[str]) -> list[DataFrame]:
         x = self._read(first, columns or None)
         y = self._read(second, list(x.columns), keep_others=not columns)
+        # Columns with no name, which hold row numbers, come back as _1 and so on.
         if extra := [name for name in y.columns if name not in x.columns and not name.startswith("_")]:
             raise InputError(f"Only {second} has the columns {listing(extra)}. Name those to compare with --columns.")
         return [self._complete(x, first), self._complete(y[x.columns], second)]

@@ -37,7 +37,7 @@ MOST_ROWS_WITH_NOISE = 50_000
 # In standard deviations: wide enough that the prior is all but stationary over the data.
 _REACH = 10.0
 _LEARNING_ROWS = 2000
-_HELD_OUT = 50
+_HELD_OUT = 64
 _LANDMARKS = 300
 
 
@@ -135,7 +135,7 @@ def _likeliest_width(points: Array, noise: float) -> float:
     points = points[even_rows(points, _LEARNING_ROWS)]
     # The width found follows the landmarks' spacing, so a single column must not be crowded with them.
     n_columns = points.shape[1]
-    held_out = even_rows(points, int(np.clip(len(points) // 4, n_columns + 1, min(10 * n_columns, _HELD_OUT))))
+    held_out = even_rows(points, int(np.clip(len(points) // 4, n_columns + 1, min(10**n_columns, _HELD_OUT))))
     rest, landmarks = np.delete(points, held_out, axis=0), points[held_out]
 
     def loss(log_width: float) -> float:

@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from meanprocess._columns import Encoder, as_frame
@@ -84,7 +85,7 @@ class ConditionalMeanEmbedding:
 
     def given(self, x: Any) -> MeanEmbedding:
         """The embedding of y at one value or row of x."""
-        at = self._queries([x] if isinstance(x, dict) and all(map(np.isscalar, x.values())) else x)
+        at = self._queries(x, one_row=True)
         if len(at) != 1:
             raise InputError(f"given takes one row of x, but got {len(at):,}. Call it for each, or use expect.")
         with threads(self.n_jobs):
@@ -100,10 +101,17 @@ class ConditionalMeanEmbedding:
             parts = (self._span(at.take(slice(start, start + 4096))) @ slopes for start in range(0, len(at), 4096))
             return np.asarray(level + np.concatenate(list(parts)))
 
-    def _queries(self, x: Any) -> Embeddings:
+    def _queries(self, x: Any, *, one_row: bool = False) -> Embeddings:
         if not hasattr(self, "_encoder"):
             raise not_fitted(self)
-        return Embeddings(encode(self._encoder, x, "x"))
+        return Embeddings(encode(self._encoder, _as_row(x) if one_row else x, "x"))
+
+
+def _as_row(x: Any) -> Any:
+    """A flat list, Series or dictionary of values as a table of one row."""
+    if isinstance(x, dict | pd.Series) and all(np.isscalar(value) for _, value in x.items()):
+        return [dict(x)] if len(x) > 1 or isinstance(x, dict) else x
+    return [list(x)] if isinstance(x, list | tuple | np.ndarray) and all(map(np.isscalar, x)) else x
 
 
 def _features(marginal: MeanEmbedding) -> Array:

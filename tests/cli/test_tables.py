@@ -1,0 +1,118 @@
+import gzip
+import json
+
+import openpyxl
+import pandas as pd
+import pytest
+
+from meanprocess import InputError, MeanprocessWarning
+from meanprocess.cli._tables import print_table, read_table, write_table
+
+CLEAN = {"value": [0.5, 1.25, -1200.0], "arm": ["None", "low, slow", "None"]}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, name="table.csv"):
+        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'value,arm\n0.5,None\n1.25,"low, slow"\n-1200,None\n',
+        '\ufeffvalue,arm\r\n0.5,None\r\n1.25,"low, slow"\r\n-1.2e3,None',
+        "value;arm\n0,5;None\n1,25;low, slow\n-1.200,0;None\n",
+        "sep=;\nvalue;arm\n0,5;None\n1,25;low, slow\n−1200;None\n",
+        "arm\tvalue\nNone\t0.5\nlow, slow\t1.25\nNone\t-1,200.0\n",
+        'Trial 7\n\n Value , ARM\n\n 0.5 , None \n,\n1.25, "low, slow"\n-1200,None\n\n',
+        'value,arm\n0.5,None,\n1.25,"low, slow",\n-1200,None,\n',
+        ',value,arm\n1,0.5,None\n2,1.25,"low, slow"\n3,-1200,None\n',
+    ],
+)
+@pytest.mark.parametrize("columns", [["value", "arm"], None])
+def test_files_as_people_save_them_give_the_clean_result(saved, text, columns):
+    assert read_table(saved(text), columns).rename(columns=str.lower).to_dict("list") == CLEAN
+
+
+@pytest.mark.parametrize("columns", [["value"], None])
+def test_one_column_is_not_split(saved, columns):
+    assert read_table(saved("value\n0,5\n1,25\n"), columns).value.tolist() == [0.5, 1.25]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("value,arm\n1.5,a\n2.O,a\n3,a\n", "line 3 has '2.O'"),
+        ("value;arm\n1.234;a\n2.500;a\n", "ambiguous"),
+        ('value,arm\n"1,234",a\n15,a\n', "ambiguous"),
+        ("value,arm\n1,5,a\n2,a\n", "Line 2 .* 3 cells"),
+        ('value,arm\n1,"a\n2,b\n3,c\n', "quote"),
+        ("value,arm\n5%,a\n6%,a\n", "'5%'"),
+        ("value,arm\n5 mg,a\n6 mg,a\n7.5 mg,a\n", "'5 mg'"),
+        ("value,value,arm\n1,2,a\n", "2 columns named 'value'"),
+        ("valeu,arm\n1,a\n", "Did you mean 'valeu'"),
+        ("value,arm\n", "no rows"),
+        ("", "no rows"),
+        ("value,arm\n1,é\n".encode("cp1252"), "--encoding"),
+    ],
+)
+def test_faults_are_named(saved, text, message):
+    with pytest.raises(InputError, match=message):
+        read_table(saved(text), ["value", "arm"])
+
+
+def test_labels_blanks_and_other_columns(saved):
+    path = saved("id,note,n\n06001, 1.50,NA\n06003,,4\n")
+    table = read_table(path, ["id"], optional=["n", "absent"], labels=["id"], keep_others=True)
+    assert table.fillna({"n": -1}).to_dict("list") == {"id": ["06001", "06003"], "note": ["1.50", ""], "n": [-1, 4]}
+    assert list(read_table(saved("a,b\n"), ["b"], allow_empty=True)) == ["b"]
+
+
+def test_labels_in_another_letter_case_are_merged_with_a_warning(saved):
+    with pytest.warns(MeanprocessWarning, match="'Low', read as 'low'"):
+        assert read_table(saved("arm\nlow\nLow\nlow\n"), ["arm"]).arm.tolist() == ["low"] * 3
+
+
+def test_compression_and_encoding(saved):
+    path = saved(gzip.compress("arm\né\n".encode("utf-16")), "table.csv.gz")
+    assert read_table(path, None, encoding="utf-16").arm.tolist() == ["é"]
+
+
+def test_sheets_are_found_by_their_columns_or_picked_by_name(tmp_path):
+    path = tmp_path / "book.xlsx"
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"notes": ["none"]}).to_excel(book, sheet_name="About", index=False)
+        pd.DataFrame(CLEAN).to_excel(book, sheet_name="One", index=False, startrow=2, startcol=1)
+        pd.DataFrame({"value": [1.234]}).to_excel(book, sheet_name="Two", index=False)
+    assert read_table(path, ["value", "arm"]).to_dict("list") == CLEAN
+    assert read_table(f"{path}:two", ["value"]).value.tolist() == [1.234]
+    with pytest.raises(InputError, match="'One', 'Two'"):
+        read_table(path, ["value"])
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.csv.gz"])
+def test_a_broken_file_is_named(saved, name):
+    with pytest.raises(InputError, match=f"Cannot read .*{name}"):
+        read_table(saved("a,b\n1,2\n", name), None)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet", ".xlsx"])
+def test_what_is_written_reads_back(tmp_path, suffix):
+    table = pd.DataFrame({"=name": ["=1+1", "@a", "-5 or less", "a\nb"], "value": [0.1, -2.0, 1e-12, 3.0]})
+    write_table(table, tmp_path / f"out{suffix}")
+    assert read_table(tmp_path / f"out{suffix}", list(table)).to_dict("list") == table.to_dict("list")
+
+
+def test_text_is_never_a_formula(tmp_path, capsys):
+    table = pd.DataFrame({"arm [mg]": ["=1+1"], "p": [float("nan")]})
+    for suffix in ("csv", "xlsx", "json"):
+        write_table(table, tmp_path / f"out.{suffix}")
+    print_table(table)
+    assert (tmp_path / "out.csv").read_text().splitlines()[1] == "'=1+1,"
+    assert openpyxl.load_workbook(tmp_path / "out.xlsx").active["A2"].data_type == "s"
+    assert json.loads((tmp_path / "out.json").read_text()) == [{"arm [mg]": "=1+1", "p": None}]
+    assert capsys.readouterr().out == "arm [mg]  p\n=1+1\n"
