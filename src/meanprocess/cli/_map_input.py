@@ -100,6 +100,8 @@ def _selected(data: Any, dim: str, step: str, source: Source) -> Any:
             else step in (str(each), f"{each:g}" if data[dim].dtype.kind == "f" else None)
         )
     ]
+    if not chosen and len(steps) == 1:
+        return data
     if not chosen:
         raise InputError(f"{source.path} has no {dim} {step}. Its steps run from {steps[0]} to {steps[-1]}.")
     return data.isel({dim: chosen})
@@ -113,6 +115,7 @@ def _netcdf(path: Path) -> Any:
         "decode_coords": "all",
         "decode_timedelta": False,
     }
+    options |= {"consolidated": False} if path.is_dir() else {}
     try:
         return xr.open_dataset(path, **options)
     except ValueError:

@@ -95,7 +95,7 @@ class Shares:
 
     def _count_draws(self, rates: Array, exposure: Array, cell_ids: Indices) -> Array:
         rng = np.random.default_rng([self.request.seed, 3, int(cell_ids[0]), len(rates)])
-        counts = rng.poisson(rates * exposure[..., None]).astype(np.float64)
+        counts = rng.poisson(np.nan_to_num(rates * exposure[..., None])) + 0 * rates
         for cell, each in zip(*np.nonzero(self.amounts), strict=True):
             entries = slice(*self.mass.indptr[cell : cell + 2])
             units, cases = self.mass.indices[entries], self.amounts[cell, each]

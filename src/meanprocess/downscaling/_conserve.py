@@ -12,7 +12,7 @@ from meanprocess.downscaling._observed import alike_columns
 from meanprocess.downscaling._units import normalised
 from meanprocess.process._links import ON_THE_BOUND, Link
 
-_MOST_STEPS = 60
+_MOST_STEPS = 40
 
 
 def _solver(response: Matrix) -> Any:
@@ -67,10 +67,15 @@ def conserve(latent: Array, std: Array | None, link: Link, mass: Matrix, values:
         fields = latent[:, slices].reshape(len(latent), -1)
         width = None if std is None else std[:, slices, 0]
         goal = np.repeat(link.inverse(values[np.ix_(cells, slices)]), latent.shape[2], axis=1)
+        tolerance, longest = (1e-12 * np.abs(goal).max(), np.inf) if type(link) is Link else (1e-8, 20)
+        gain, last = np.ones_like(goal), np.full_like(goal, np.inf)
         for _ in range(_MOST_STEPS):
-            # Measured behind the link, the step is exact where the link is linear and where it is exponential.
-            step = goal - link.inverse(weights @ link.mean(fields, width))
-            fields += spread(step.clip(-30, 30) if np.isfinite([link.low, link.high]).any() else step)
-            if np.abs(step).max() <= 1e-9 * np.abs(goal).max():
+            # Measured behind the link, a step is exact where the link is linear and where it is exponential.
+            miss = goal - link.inverse(weights @ link.mean(fields, width))
+            if np.abs(miss).max() <= tolerance:
                 break
+            # Elsewhere it falls short, and the last step shows by how much.
+            shortfall = np.divide(miss, last, out=np.zeros_like(miss), where=np.abs(last) > tolerance)
+            gain, last = np.where(np.abs(shortfall) < 1, gain / (1 - shortfall.clip(-1, 0.75)), 1).clip(1, 50), miss
+            fields += spread((gain * miss).clip(-longest, longest))
         latent[:, slices] = fields.reshape(len(latent), slices.size, -1)

@@ -15,6 +15,7 @@ from meanprocess.downscaling._observed import Observed
 from meanprocess.downscaling._priors import default_kernels
 from meanprocess.downscaling._scaling import Scaling
 from meanprocess.downscaling._units import Roles, Units
+from meanprocess.embeddings._pairwise import inner
 from meanprocess.embeddings._stand_ins import StandIns
 from meanprocess.kernels import Kernel
 from meanprocess.process._prior import Process
@@ -22,6 +23,7 @@ from meanprocess.process._search import Observations, learn
 
 PATCHES = 4
 DEPTH = 3
+_FAITHFUL_DEPTH = 6
 _TOLERANCE = 0.3
 _MOST_BATCHES = 12
 _MOST_SLICES = 24
@@ -40,6 +42,7 @@ class Model:
 
     scaling: Scaling
     processes: list[Process]
+    stand_in_errors: Array | None = None
 
     @cached_property
     def guess_variances(self) -> Array:
@@ -66,7 +69,22 @@ def learn_model(
 
     starts = starts if kernel is None else [kernel]
     # Threads go to the batches, unless there is only one.
-    return Model(scaling, list((map if len(batches) > 1 else thread_map)(fit, starts)))
+    processes = list((map if len(batches) > 1 else thread_map)(fit, starts))
+    return Model(scaling, processes, _stand_in_errors(lessons, scaling, processes))
+
+
+def _stand_in_errors(lessons: Sequence[Lesson], scaling: Scaling, processes: Sequence[Process]) -> Array:
+    """The variance of the gap between a cell and its stand-ins, of shape (n_processes, n_depths)."""
+    errors = np.zeros((len(lessons), len(processes), _FAITHFUL_DEPTH))
+    for (units, observed), found in zip(lessons, errors, strict=True):
+        cells = evenly(len(observed.values), 32 // len(lessons) + 1)
+        stand_ins = StandIns(scaling(units), units.weights[cells], _FAITHFUL_DEPTH, scaling.metric)
+        for cell in range(cells.size):
+            levels = stand_ins.take(np.full(_FAITHFUL_DEPTH + 1, cell), np.arange(_FAITHFUL_DEPTH + 1))
+            for index, process in enumerate(processes):
+                products = inner(process.kernel, levels)
+                found[index] += (np.diag(products) - 2 * products[-1] + products[-1, -1])[:-1] / cells.size
+    return np.asarray(errors.mean(axis=0))
 
 
 def _batches(lesson: Lesson, scaling: Scaling, depth: int) -> Iterator[Observations]:

@@ -53,7 +53,8 @@ class Observed:
             latent = latent + (values - anchor) / slope
         error = np.where(known, variance / slope**2, 0)
         count = known.sum(axis=0).clip(min=1)
-        level = np.nansum(latent, axis=0) / count
+        # A slice with no value at all has no level, and so comes out missing.
+        level = np.where(known.any(axis=0), np.nansum(latent, axis=0) / count, np.nan)
         scale = np.sqrt(np.nansum((latent - level) ** 2, axis=0) / count)
         scale[scale <= 1e-12 * np.abs(level)] = 0
         if error.any():

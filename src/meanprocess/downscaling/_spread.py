@@ -21,6 +21,7 @@ _REACH = 1.5
 # This share of the kernel's variance gives way to what the predicted detail suggests; half as much in a noisy cell.
 _YIELDED = 0.75
 _DETAIL_AROUND, _DETAIL_HERE = 0.42, 0.15
+_MOST_DRAWN = 2.5
 _INDIVIDUAL, _MOST_UNEXPLAINED = 2.0, 0.5
 
 
@@ -46,7 +47,7 @@ def reported_variance(tiles: Tiles, tile: Tile, points: Array, prediction: Predi
         count = weight.sum(axis=0).clip(min=1)
         unexplained = np.minimum(_INDIVIDUAL * miss.sum(axis=0) / count, _MOST_UNEXPLAINED)
         return np.asarray(variance + unexplained * (np.maximum(around, detail.sum(axis=0) / count) + here))
-    drawn = _DETAIL_AROUND * around + _DETAIL_HERE * here
+    drawn = np.minimum(_DETAIL_AROUND * around + _DETAIL_HERE * here, _MOST_DRAWN * variance)
     # A geometric mean, so that a relation that fits exactly stays certain however much detail it draws.
     return np.asarray(np.sqrt(variance * ((1 - _YIELDED * (near + close @ exact) / (2 * total)) * variance + drawn)))
 

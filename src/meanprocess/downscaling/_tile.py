@@ -22,6 +22,7 @@ from meanprocess.process._posterior import Posterior
 from meanprocess.process._prior import Process
 
 _PROBE_DEPTH = 3
+SI = 1
 _UNBENDING_STEPS = 4
 
 
@@ -95,6 +96,9 @@ class Tiles:
 
     def condition(self, process: Process, tile: Tile, basis: Embeddings, slices: Indices, noise: Noise) -> Posterior:
         values = self.observed.standard[np.ix_(tile.cells, slices)]
+        if self.model.stand_in_errors is not None:
+            errors = np.append(self.model.stand_in_errors[self.model.processes.index(process)], np.zeros(9))
+            noise = Noise(noise.known + SI * errors[tile.depths] * (tile.depths < tile.depths.max()), noise.parts)
         posterior = process.condition(basis, values, noise)
         if type(self.observed.link) is Link:
             return posterior

@@ -74,7 +74,7 @@ class Grid(ABC):
 
     def names(self, pixels: Indices) -> list[str]:
         rows, columns = np.divmod(pixels, self.shape[1])
-        return [f"x={x:g} y={y:g}" for x, y in zip(*self.coordinates(rows + 0.5, columns + 0.5), strict=True)]
+        return [f"x={x:.7g} y={y:.7g}" for x, y in zip(*self.coordinates(rows + 0.5, columns + 0.5), strict=True)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from meanprocess._types import Array, Indices
 from meanprocess.downscaling._layout import choose_patches, spacing, tiled
 from meanprocess.downscaling._model import PATCHES, Lesson, evenly, learn_model
@@ -41,11 +43,18 @@ def downscale_matched(
 ) -> list[dict[str, Any]]:
     """Each scene's outputs, as `Canvas` lays them out."""
     reader = Reader.of(coarse.support, scenes[0].fine, request.extrapolate)
-    studies = []
-    for scene in scenes:
-        found = survey(reader, scene.fine)
-        check_fit(coarse, reader, found)
-        studies.append(_Study(scene, found, *observe(coarse, scene.slices, quantity, found)))
+    surveys = [survey(reader, scene.fine) for scene in scenes]
+    usable = [
+        np.isfinite(coarse.values[np.ix_(found.mass > 0, scene.slices)]).any()
+        for scene, found in zip(scenes, surveys, strict=True)
+    ]
+    # A step with no value, or all under cloud, is missing in the result. If every step is, the checks say why.
+    studies, numbers = [], np.flatnonzero(usable) if any(usable) else [0]
+    for number in numbers:
+        check_fit(coarse, reader, surveys[number])
+        studies.append(
+            _Study(scenes[number], surveys[number], *observe(coarse, scenes[number].slices, quantity, surveys[number]))
+        )
     step = spacing(studies[0].survey.centres[studies[0].survey.mass > 0])
     teachers = [studies[index] for index in evenly(len(studies), PATCHES)]
     lessons = [lesson for study in teachers for lesson in _lessons(reader, study, step, -(-PATCHES // len(teachers)))]
@@ -60,10 +69,12 @@ def downscale_matched(
         if progress:
             progress(min(done / total, 1.0))
 
-    painted = []
-    for (fine, slices), found, observed, amounts in studies:
-        layout = tiled(found.centres / (step or 1), observed.seen)
-        sheets = plan_sheets(found, layout, observed, amounts, request, int(slices[0]))
+    painted, by_number = [], dict(zip(numbers, studies, strict=True))
+    for number, (fine, slices) in enumerate(scenes):
+        sheets = []
+        if study := by_number.get(number):
+            layout = tiled(study.survey.centres / (step or 1), study.observed.seen)
+            sheets = plan_sheets(study.survey, layout, study.observed, study.amounts, request, int(slices[0]))
         canvas = Canvas(fine, slices.size, request)
         if fine.lazy or coarse.lazy:
             pieces = defer_all(predict_sheet, job, [(sheet, fine.stored(sheet.windows)) for sheet in sheets])

@@ -1,0 +1,136 @@
+"""Time each job beside its scikit-learn or SciPy peer, and at ten times the size. Each runs in a fresh process."""
+
+import multiprocessing
+import resource
+import sys
+import time
+import timeit
+import warnings
+
+import numpy as np
+import pandas as pd
+from _fields import cell_means, simulated
+from scipy.spatial.distance import cdist
+from scipy.stats import permutation_test
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import Matern, WhiteKernel
+
+import meanprocess as mp
+from meanprocess._threads import threads
+from meanprocess.embeddings._batch import Embeddings, bag_weights
+from meanprocess.embeddings._pairwise import inner
+
+
+def regression(x, y):
+    return GaussianProcessRegressor(1.0 * Matern(x.std(axis=0), nu=1.5) + WhiteKernel(0.01), normalize_y=True).fit(x, y)
+
+
+def grid(pixels, peer=False, steps=1, n_jobs=None):
+    truth, height = simulated(round(pixels**0.5 / 9) * 9)
+    coarse = cell_means(truth, 9)
+    slices = coarse * pd.Series(np.arange(1.0, steps + 1)).rename_axis("time").to_xarray()
+    places = [each.to_dataframe().index.to_frame().to_numpy() for each in (coarse, truth)]
+
+    def point_kriging():
+        model = regression(places[0], coarse.values.ravel())
+        return [model.predict(part, return_std=True) for part in np.array_split(places[1], pixels // 5000)]
+
+    return point_kriging if peer else lambda: mp.downscale(slices, height, n_jobs=n_jobs)
+
+
+def table(rows, peer=False):
+    rng = np.random.default_rng(0)
+    bags = rng.integers(1000, size=rows)
+    x = rng.normal(size=(1000, 3))[bags] + 0.6 * rng.normal(size=(rows, 3))
+    z = pd.Series(np.sin(x[:, 0]) + x[:, 1]).groupby(bags).mean()
+
+    def on_bag_means():
+        model = regression(pd.DataFrame(x).groupby(bags).mean().to_numpy(), z)
+        return [model.predict(part, return_std=True) for part in np.array_split(x, rows // 5000)]
+
+    return on_bag_means if peer else lambda: mp.Downscaler().fit(x, bags, z).predict(x, return_std=True)
+
+
+def effect(rows, peer=False):
+    rng, doses = np.random.default_rng(0), np.linspace(-1.5, 1.5, 50)
+    x, y = rng.normal(size=(2, rows))
+    first = pd.DataFrame({"x": x, "y": np.sin(x) + 0.3 * rng.normal(size=rows)})
+    second = pd.DataFrame({"y": y, "t": y**2 + 0.3 * rng.normal(size=rows)})
+
+    def chained_regressions():
+        link = regression(y[:, None], second.t)
+        return regression(x[:, None], link.predict(first[["y"]].to_numpy())).predict(doses[:, None], return_std=True)
+
+    model = mp.CausalFusion(treatment="x", mediator="y", outcome="t")
+    return chained_regressions if peer else lambda: model.fit(first, second).predict(doses, return_std=True)
+
+
+def two_sample(rows, peer=False):
+    x, y = np.random.default_rng(0).normal(size=(2, rows, 3))
+
+    def dense_permutations():
+        gram = np.exp(-cdist(*[np.vstack([x, y])] * 2, "sqeuclidean") / 6)
+
+        def discrepancy(first, _):
+            signs = 2.0 * np.isin(np.arange(2 * rows), first) - 1
+            return signs @ gram @ signs
+
+        return permutation_test((np.arange(rows), np.arange(rows, 2 * rows)), discrepancy, n_resamples=999, rng=0)
+
+    return dense_permutations if peer else lambda: mp.two_sample_test(x, y, random_state=0)
+
+
+def measure(job, size, options):
+    """Seconds, and the process's peak memory in MB."""
+    warnings.simplefilter("ignore")
+    for name in mp.__all__:
+        getattr(mp, name)
+    work, start = job(size, **options), time.perf_counter()
+    work()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return time.perf_counter() - start, peak / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def apart(job, size, **options):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(measure, (job, size, options))
+
+
+def block_loop():
+    """Millions of kernel values a second on one core, beside exp alone on a block that fits the cache."""
+    points = np.random.default_rng(0).normal(size=(8192, 4))
+    bags = Embeddings(points, bag_weights(np.arange(8192) // 64, np.ones(8192)))
+    for dtype in (np.float32, np.float64):
+        block = -np.random.default_rng(0).random((256, 256)).astype(dtype)
+        limit = block.size * 200 / min(timeit.repeat(lambda block=block: np.exp(block), number=200)) / 1e6
+        for kernel in (mp.kernels.Gaussian(2.0), mp.kernels.Matern32(2.0)):
+            with threads(1):
+                seconds = min(timeit.repeat(lambda k=kernel, d=dtype: inner(k, bags, bags, dtype=d), number=1))
+            rate = len(points) ** 2 / seconds / 1e6
+            print(
+                f"block loop, {type(kernel).__name__} in {dtype.__name__}: {rate:.0f} M/s, {rate / limit:.2f} of exp's {limit:.0f}"
+            )
+
+
+if __name__ == "__main__":
+    block_loop()
+    print(
+        f"{'job':<12}{'size':>9}{'seconds':>9}{'peer':>8}{'ratio':>7}{'MB':>6}{'  at ten times: seconds':>24}{'growth':>8}{'MB':>6}"
+    )
+    for job, size in ((grid, 50_000), (table, 100_000), (effect, 1000), (two_sample, 2000)):
+        (ours, memory), (peer, _), (large, large_memory) = (
+            apart(job, size),
+            apart(job, size, peer=True),
+            apart(job, 10 * size),
+        )
+        print(
+            f"{job.__name__:<12}{size:>9,}{ours:>9.2f}{peer:>8.2f}{ours / peer:>7.2f}{memory:>6.0f}"
+            f"{large:>24.2f}{large / ours:>8.1f}{large_memory:>6.0f}",
+            flush=True,
+        )
+    print(
+        f"grid, 500,000 pixels: one thread takes {apart(grid, 500_000, n_jobs=1)[0] / apart(grid, 500_000, n_jobs=2)[0]:.2f} times as long as two"
+    )
+    print(
+        f"grid, 50,000 pixels: 240 steps take {apart(grid, 50_000, steps=240)[0] / apart(grid, 50_000)[0]:.1f} times as long as one"
+    )

@@ -1,0 +1,111 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import meanprocess as mp
+
+
+def table(n_bags=30, n_rows=600, seed=0):
+    rng = np.random.default_rng(seed)
+    bags = rng.permutation(np.arange(n_rows) % n_bags)
+    x = pd.DataFrame(rng.normal(size=(n_bags, 2))[bags] + 0.5 * rng.normal(size=(n_rows, 2)), columns=["a", "b"])
+    truth = np.sin(1.5 * x.a) + 0.5 * x.b
+    return x, bags, truth.groupby(bags).mean(), truth
+
+
+@pytest.mark.parametrize("n_bags", [30, 200])
+def test_recovers_a_curve_and_reproduces_the_bags(n_bags):
+    x, bags, z, truth = table(n_bags, 20 * n_bags)
+    model = mp.Downscaler().fit(x, bags, z)
+    mean, std = model.predict(x, return_std=True)
+    assert np.std(mean - truth) < 0.25 * np.std(z[bags].to_numpy() - truth)
+    assert np.mean(abs(mean - truth) < 1.645 * std) > 0.8
+    np.testing.assert_allclose(pd.Series(mean).groupby(bags).mean(), z, atol=1e-8)
+    np.testing.assert_allclose(model.predict(x[5:1:-1]), mean[5:1:-1])
+    np.testing.assert_allclose(model.predict(x[:9] + 1e-6), mean[:9], atol=0.05)
+
+
+def test_order_units_and_bag_labels_change_nothing():
+    x, bags, z, _ = table()
+    plain = mp.Downscaler().fit(x, bags, z).predict(x, return_std=True)
+    labels, order = [("bag", i) if i % 2 else f"bag {i}" for i in range(30)], np.random.default_rng(0).permutation(600)
+    changed = (x * [1e6, 1e-3] + 7)[["b", "a"]]
+    values = dict(zip(labels[::-1], 100 * z[::-1], strict=True))
+    model = mp.Downscaler().fit(changed.iloc[order], [labels[bag] for bag in bags[order]], values)
+    np.testing.assert_allclose(model.predict(changed[["a", "b"]], return_std=True), 100 * np.array(plain), atol=0.01)
+
+
+def test_text_weights_gaps_and_bounds():
+    x, bags, _, _ = table()
+    x["kind"], weights = np.where(x.a > 0, "town", "farm"), np.exp(x.b)
+    truth = np.where(x.a > 0, 0.9, 0.2)
+    z = (truth * weights).groupby(bags).sum() / weights.groupby(bags).sum()
+    x.loc[:5, "kind"] = None
+    mean, std = mp.Downscaler(bounds=(0, 1)).fit(x, bags, z, weights=weights).predict(x, return_std=True)
+    np.testing.assert_allclose((mean * weights).groupby(bags).sum() / weights.groupby(bags).sum(), z, atol=1e-6)
+    assert np.median(abs(mean - truth)) < 0.03
+    assert 0 <= mean.min() <= mean.max() <= 1
+    assert np.median(std[:6]) > np.median(std)
+
+
+@pytest.mark.parametrize("method", ["auto", "deconditional", "variational", "vbagg", "kriging"])
+def test_the_covariance_agrees_with_the_spread(method):
+    x, bags, z, truth = table(20, 200)
+    model, new = (
+        mp.Downscaler(method=method, noise="learn").fit(x, bags, z),
+        np.repeat(x[:4].to_numpy(), 2, axis=0) + 0.1,
+    )
+    new = pd.DataFrame(new, columns=["a", "b"])
+    (mean, std), (same, covariance) = model.predict(new, return_std=True), model.predict(new, return_cov=True)
+    np.testing.assert_allclose([mean, std], [same, np.sqrt(np.diag(covariance))])
+    np.testing.assert_allclose(covariance[0, 1], std[0] ** 2, rtol=1e-3)
+    assert np.linalg.eigvalsh(covariance).min() > -1e-8
+    assert np.std(model.predict(x) - truth) < 0.5 * truth.std()
+
+
+@pytest.mark.parametrize("shifted", [False, True])
+def test_a_mediator_links_unmatched_bags_and_a_shift_is_reported(shifted, recwarn):
+    rng, level = np.random.default_rng(0), pd.Series(np.linspace(-2, 2, 60))
+    bags = np.repeat(np.arange(60), 20)
+    x = level[bags].to_numpy() + 0.3 * rng.normal(size=bags.size)
+    truth = np.sin(1.5 * x)
+    z, kept = pd.Series(truth).groupby(bags).mean()[: 30 if shifted else 60 : 2], bags % 2 == 1
+    model = mp.Downscaler(noise="learn").fit(x[kept], bags[kept], z, mediator=level)
+    mean, std = model.predict(x, return_std=True)
+    assert ["mediator values unlike" in str(each.message) for each in recwarn] == [True] * shifted
+    assert (model.unsupported_[59] > 0.9) == shifted
+    assert np.std((mean - truth)[x < -0.3]) < 0.15
+    assert np.mean(abs(mean - truth) < 1.645 * std) > 0.8
+
+
+def test_validation_of_tables():
+    x, bags, z, _ = table(80, 1600)
+    report = mp.validate(z, x, bags=bags)
+    assert report.rmse["meanprocess"] < 0.7 * report.rmse["no covariates"]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda x, b, z: (x[b != 3], b[b != 3], z, None), "bags 3 have a value but no rows"),
+        (lambda x, b, z: (x, b, z.drop(4), None), "bags 4 have rows but no value"),
+        (lambda x, b, z: (x, b, z.drop(4), z.drop(5)), "mediator is missing for the bags 5"),
+        (lambda x, b, z: (x, b, z.where(z.index != 6, np.inf), None), "infinite for the bags 6"),
+        (lambda x, b, z: (x.assign(b=np.inf), b, z, None), "'b' of x has infinite"),
+        (lambda x, b, z: (x, b[1:], z, None), "600 rows, but bags has 599"),
+        (lambda x, b, z: (x, b.astype(str), z.to_numpy(), None), "which bag each value is for"),
+        (lambda x, b, z: (x, b, pd.concat([z, z[:1]]), None), "bags 0 twice"),
+    ],
+)
+def test_bad_input_names_the_bags_or_columns(spoil, message):
+    x, bags, z, mediator = spoil(*table()[:3])
+    with pytest.raises(mp.InputError, match=message):
+        mp.Downscaler().fit(x, bags, z, mediator=mediator)
+
+
+def test_predict_needs_a_fit_and_the_same_columns():
+    x, bags, z, _ = table(10, 50)
+    with pytest.raises(mp.InputError, match="Call fit first"):
+        mp.Downscaler().predict(x)
+    with pytest.raises(mp.InputError, match="'b' missing; 'c' extra"):
+        mp.Downscaler().fit(x, bags, z).predict(x.rename(columns={"b": "c"}))

@@ -1,0 +1,59 @@
+import dask
+import numpy as np
+import pytest
+import xarray as xr
+from distributed import Client, LocalCluster, wait
+
+import meanprocess as mp
+from meanprocess.cli import main
+from meanprocess.maps import _result, _sheets
+
+
+@pytest.fixture
+def small_sheets(monkeypatch):
+    monkeypatch.setattr(_sheets, "_SHEET_UNITS", 300)
+    monkeypatch.setattr(_result, "_CHUNK_VALUES", 1)
+
+
+@pytest.fixture
+def job(scene):
+    hills = scene((36, 40))
+    return hills.coarse.expand_dims(time=[0, 1]) * xr.DataArray([1, 2], dims="time"), hills.height[::-1].T
+
+
+def test_chunked_input_gives_lazy_output_that_is_read_in_parts(small_sheets, job):
+    coarse, fine = job
+    options = {"value": "tas", "draws": 2, "quantiles": [0.5]}
+    lazy = mp.downscale(coarse, fine.chunk(7), **options)
+    assert all(variable.chunks for variable in lazy.data_vars.values())
+    graph = dask.optimize(lazy.tas[:, :4, :4].data)[0].dask
+    assert len(graph) < len(lazy.tas.data.dask)
+    xr.testing.assert_allclose(lazy.compute(), mp.downscale(coarse, fine, **options), atol=1e-9)
+
+
+def test_a_cluster_gives_the_same_whatever_the_chunks_and_survives_a_killed_worker(small_sheets, job, tmp_path):
+    coarse, fine = job
+    expected = mp.downscale(coarse, fine, value="tas")
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        Client(cluster) as client,
+    ):
+        running = client.persist(mp.downscale(coarse, fine.chunk(lat=11, lon=30), value="tas"))
+        wait(client.futures_of(running), return_when="FIRST_COMPLETED")
+        victim = next(address for address, keys in client.has_what().items() if keys)
+        next(
+            nanny for nanny in cluster.workers.values() if nanny.worker_address == victim
+        ).process.process._process.kill()
+        xr.testing.assert_allclose(running.compute(), expected, atol=1e-9)
+        assert victim not in client.has_what()
+
+        coarse.rename("tas").to_netcdf(tmp_path / "coarse.nc")
+        fine.to_dataset().to_zarr(tmp_path / "fine.zarr", consolidated=False)
+        files = [str(tmp_path / name) for name in ("coarse.nc", "fine.zarr", "out.zarr")]
+        assert (
+            main(["downscale", *files[:2], "-o", files[2], "--chunks", "16", "--scheduler", cluster.scheduler_address])
+            == 0
+        )
+    np.testing.assert_allclose(
+        xr.open_zarr(files[2], consolidated=False).tas.transpose(*expected.tas.dims), expected.tas
+    )

@@ -1,0 +1,96 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import meanprocess as mp
+
+
+def test_ones_as_a_mean_and_as_a_total():
+    fine = xr.DataArray(np.arange(144.0).reshape(12, 12), {"y": np.arange(12.0), "x": np.arange(12.0)})
+    ones = xr.ones_like(fine).coarsen(y=3, x=3).mean()
+    for kind, expected in (("mean", 1), ("total", 1 / 9)):
+        result = mp.downscale(ones, fine, kind=kind)
+        np.testing.assert_allclose(result.value, expected)
+        assert result.attrs["kind"] == json.loads(result.meanprocess_options)["kind"] == kind
+
+
+@settings(max_examples=12, deadline=None, derandomize=True, database=None)
+@given(st.integers(0, 999), st.integers(2, 4), st.sampled_from(["total", "count"]))
+def test_totals_and_their_draws_are_conserved(seed, block, kind):
+    rng, side = np.random.default_rng(seed), 3 * block
+    people = xr.DataArray(
+        rng.lognormal(3, 2, (side, side)), {"y": np.arange(side), "x": np.arange(side)}, name="people"
+    )
+    totals = people.copy(data=rng.poisson(people / 9) * 1.0).coarsen(y=block, x=block).sum() * (
+        rng.random((3, 3)) > 0.2
+    )
+    result = mp.downscale(totals.rename("n"), np.log(people), kind=kind, weights=people, draws=4)
+    for field in (result.n, result.n_draws):
+        assert field.min() >= 0
+        assert abs(field.coarsen(y=block, x=block).sum() - totals).max() < 1e-6
+
+
+@pytest.mark.parametrize("bounds", [(0, None), (0, 2), (None, 2)])
+def test_bounds_hold_for_means_quantiles_and_draws(scene, bounds):
+    hills = scene()
+    truth = (hills.truth - hills.truth.median()).clip(*bounds)
+    coarse = hills.coarsen(truth)
+    result = mp.downscale(coarse, hills.height, bounds=bounds, quantiles=[0.001, 0.999], draws=6)
+    for name in ("tas", "tas_quantiles", "tas_draws"):
+        assert (result[name] == result[name].clip(*bounds)).all()
+    for name in ("tas", "tas_draws"):
+        assert abs(hills.coarsen(result[name]) - coarse).max() < 1e-5
+    assert abs(result.tas - truth).mean() < 0.5 * abs(coarse.reindex_like(truth, method="nearest") - truth).mean()
+
+
+def test_draws_have_the_stated_spread_are_joint_across_tiles_and_follow_the_seed(scene):
+    hills = scene((32, 32))
+    result = mp.downscale(hills.coarse, hills.height, draws=300, quantiles=[0.05, 0.5], random_state=3)
+    errors = (result.tas_draws - result.tas) / result.tas_std
+    assert 0.85 < errors.std("draw").median() < 1.15
+    assert 0.03 < (result.tas_draws < result.tas_quantiles[0]).mean() < 0.07
+    alike = (errors * errors.shift(lon=1)).mean(["draw", "lat"])[4::4]
+    assert alike.min() > 0.6 * alike.median() > 0
+    small = scene((12, 12))
+    first, again, other = (mp.downscale(small.coarse, small.height, draws=2, random_state=seed) for seed in (1, 1, 2))
+    assert first.identical(again)
+    assert not np.allclose(first.tas_draws, other.tas_draws)
+
+
+@pytest.mark.parametrize("noise", [1.0, "learn", "by cell"])
+def test_noisy_values_are_smoothed(scene, noise):
+    hills = scene((40, 40))
+    noisy = hills.coarse + np.random.default_rng(0).normal(size=(10, 10))
+    result = mp.downscale(noisy, hills.height, noise=xr.ones_like(noisy).T[::-1] if noise == "by cell" else noise)
+    assert (hills.coarsen(result.tas) - hills.coarse).std() < 0.75
+    assert (abs(result.tas - hills.truth) < 1.645 * result.tas_std).mean() > 0.75
+
+
+def test_slices_keep_their_calendar_level_and_amplitude(scene):
+    hills = scene()
+    time = xr.date_range("2001-02-29", periods=3, calendar="360_day", use_cftime=True)
+    coarse = xr.concat([hills.coarse, 5 * hills.coarse + 100, hills.coarse * np.nan], pd.Index(time, name="time"))
+    result = mp.downscale(coarse.transpose("lat", "time", "lon"), hills.height)
+    assert result.tas.dims == ("time", "lat", "lon")
+    assert (result.time == time).all()
+    np.testing.assert_allclose(result.tas[1], 5 * result.tas[0] + 100)
+    np.testing.assert_allclose(result.tas_std[1], 5 * result.tas_std[0])
+    assert result.tas[2].isnull().all()
+
+
+def test_covariates_are_aligned_in_time(scene):
+    days, time = [scene(seed=seed) for seed in range(3)], pd.date_range("2020-01-01", periods=3, name="time")
+    truth, height = (xr.concat([getattr(day, name) for day in days], time) for name in ("truth", "height"))
+    coarse = days[0].coarsen(truth)[:2].expand_dims(member=2)
+    result = mp.downscale(coarse, height[::-1])
+    assert result.tas.dims == ("member", "time", "lat", "lon")
+    assert (result.tas - truth).std() < 0.3
+    with pytest.raises(mp.InputError, match="lacks these steps of coarse's 'time': '2020-01-01"):
+        mp.downscale(coarse, height[1:])
+    with pytest.raises(mp.InputError, match="3 steps along 'time', which coarse lacks"):
+        mp.downscale(days[0].coarse, height)
