@@ -1,0 +1,48 @@
+"""`meanprocess check-graph`."""
+
+from typing import Annotated
+
+import typer
+
+from meanprocess.cli import _causal_model as shared
+from meanprocess.cli import _flags
+from meanprocess.cli._console import note
+from meanprocess.cli._outputs import Output, staged
+from meanprocess.errors import listing
+
+
+def check_graph(
+    graph: Annotated[str, typer.Argument(help="A DOT or dagitty file, or such text.")],
+    data: Annotated[str, typer.Argument(help="A table with a column for each recorded node.")],
+    alpha: Annotated[float, typer.Option(help="The chance of rejecting anything in a true graph.")] = 0.05,
+    labels: shared.Labels = None,
+    missing: shared.Missing = "raise",
+    output: shared.TableOutput = None,
+    seed: _flags.Seed = 0,
+    workers: _flags.Workers = None,
+    encoding: _flags.Encoding = "utf-8-sig",
+) -> None:
+    """Test each independence that a causal graph implies among the columns of a table."""
+    from meanprocess.causal import _graph_check
+    from meanprocess.cli._tables import TABLE_OUTPUTS, print_table, read_table, split_sheet, write_table
+
+    inputs = [None if shared.is_graph_text(graph) else graph, split_sheet(data)[0]]
+    with staged(Output(output, TABLE_OUTPUTS), inputs=inputs) as (draft,):
+        text, nodes = shared.read_graph(graph, encoding)
+        codes = _flags.listed(labels)
+        study = read_table(data, codes, optional=nodes, labels=codes, encoding=encoding)
+        with shared.naming_files({"the data": data}):
+            table = _graph_check.check_graph(
+                text, study, alpha=alpha, missing=missing, random_state=seed, n_jobs=workers
+            )
+        if draft:
+            write_table(table, draft)
+    if absent := [node for node in nodes if node not in study]:
+        note(f"note: {data} has no column for {listing(absent)}, so nothing about that is tested.")
+    if table.empty:
+        print("The graph implies no independence among these columns, so the data cannot refute it.")
+        return
+    print_table(table)
+    rejected = int(table["rejected"].sum())
+    verdict = "The graph lacks an edge or a common cause there." if rejected else "That does not prove the graph."
+    print(f"\nThe data refute {rejected} of {len(table)} independences, at the level {alpha:g}. {verdict}")

@@ -1,0 +1,105 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from meanprocess import CausalFusion
+from meanprocess.cli import main
+from meanprocess.cli._demo_statin import statin
+
+MODEL = "first.csv second.csv --treatment dose --mediator psa --outcome size --workers 1"
+
+
+@pytest.fixture(autouse=True)
+def studies(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    age, a, b, c = np.random.default_rng(0).normal(size=(4, 120))
+    psa = 2 * age - (age + a) + 0.3 * b
+    world = pd.DataFrame({"age": age, "dose": age + a, "psa": psa, "size": psa + 0.3 * c, "sex": ["=f", "m"] * 60})
+    first, second = world[:60].drop(columns="size").round(4), world[60:][["psa", "size"]].round(4)
+    first.to_csv("first.csv", index=False)
+    second.to_csv("second.csv", index=False)
+    return first, second
+
+
+@pytest.fixture
+def run(capsys):
+    def command(line, status=0):
+        assert main(line.split()) == status
+        return capsys.readouterr()
+
+    return command
+
+
+def test_effect_writes_the_librarys_curve_and_a_picture(run, studies, tmp_path):
+    printed = run(f"effect {MODEL} --adjust age --doses -1,0,1 --sensitivity -o curve.json --plot curve.png").out
+    model = CausalFusion(treatment="dose", mediator="psa", outcome="size", adjust="age").fit(*studies)
+    written = json.loads((tmp_path / "curve.json").read_text())
+    assert [row["mean"] for row in written] == pytest.approx(model.predict([-1, 0, 1]))
+    assert "Assumed:" in printed and "hidden confounder" in printed
+    assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_files_as_people_save_them_give_the_clean_result(run, studies, tmp_path):
+    expected = run(f"effect {MODEL} --contrast 1 -1").out
+    text = studies[0].rename(columns={"dose": " Dose "}).to_csv(sep=";", decimal=",", index=False)
+    (tmp_path / "first.csv").write_text(f"Our trial\n\n{text}\n;;;\n")
+    studies[1].to_excel("second.xlsx", index=False)
+    assert run(f"effect {MODEL.replace('second.csv', 'second.xlsx')} --contrast 1 -1").out == expected
+
+
+def test_a_graph_file_sets_the_adjustment(run, tmp_path):
+    (tmp_path / "graph.dot").write_text("digraph { age -> {dose psa}; dose -> psa -> size }")
+    assert run(f"effect {MODEL} --graph graph.dot").out == run(f"effect {MODEL} --adjust age").out
+
+
+def test_subgroups_are_written_as_text(run):
+    run(f"effect {MODEL} --adjust age --contrast 1 0 --by sex -o by.csv")
+    table = pd.read_csv("by.csv")
+    assert table["sex"].tolist() == ["'=f", "m"]
+    assert table["mean"].tolist() == pytest.approx([-1, -1], abs=0.3)
+
+
+def test_suggest_reads_its_whole_state_from_the_results(run, tmp_path):
+    (tmp_path / "tried.csv").write_text("dose,size,std\n0,0.1,0.1\n0.5,-0.4,\n1,,\n")
+    line = f"suggest {MODEL} --adjust age --bounds -1 1 --tried tried.csv --count 3 -o next.csv"
+    printed = run(line).out
+    doses = pd.read_csv("next.csv")["dose"]
+    assert "2 finished, 1 pending" in printed
+    assert doses.nunique() == 3 and 1 not in doses.tolist()
+    assert run(line).out == printed
+
+
+def test_check_graph_names_what_is_refuted(run):
+    assert "refute 1 of 1" in run("check-graph age->dose->psa first.csv -o checks.csv").out
+    assert pd.read_csv("checks.csv").loc[0, "given"] == "dose"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--adjust agee", "Did you mean 'age'"),
+        ("--contrast high low", "is an amount"),
+        ("--by sex", "--contrast"),
+        ("--graph none.dot", "none.dot"),
+        ("--graph dose->psa->size->dose", "cycle"),
+        ("--plot first.csv", "Cannot write"),
+    ],
+)
+def test_bad_input_ends_in_one_line_and_writes_nothing(run, tmp_path, flags, message):
+    error = run(f"effect {MODEL} {flags} -o out.csv", status=2).err
+    assert message in error and error.count("\n") == 1
+    assert not (tmp_path / "out.csv").exists()
+
+
+def test_one_typo_never_turns_doses_into_labels(run, studies):
+    studies[0].assign(dose=["1.5x", *studies[0]["dose"][1:]]).to_csv("first.csv", index=False)
+    assert "1.5x" in run(f"effect {MODEL}", status=2).err
+
+
+def test_the_statin_demo_holds_its_truth(tmp_path, capsys):
+    statin(tmp_path / "statin.png", 0)
+    lines = capsys.readouterr().out.splitlines()
+    truth, naive, estimate = (float(line.split(" ml")[0].split()[-1]) for line in lines[2:5])
+    assert abs(estimate - truth) < 0.3 < abs(naive - truth)
