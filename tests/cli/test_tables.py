@@ -53,6 +53,7 @@ def test_one_column_is_not_split(saved, columns):
         ('value,arm\n1,"a\n2,b\n3,c\n', "quote"),
         ("value,arm\n5%,a\n6%,a\n", "'5%'"),
         ("value,arm\n5 mg,a\n6 mg,a\n7.5 mg,a\n", "'5 mg'"),
+        ("value,arm\n01/02/2024,a\n03/02/2024,a\n", "2024-01-31"),
         ("value,value,arm\n1,2,a\n", "2 columns named 'value'"),
         ("valeu,arm\n1,a\n", "Did you mean 'valeu'"),
         ("value,arm\n", "no rows"),
@@ -72,9 +73,14 @@ def test_labels_blanks_and_other_columns(saved):
     assert list(read_table(saved("a,b\n"), ["b"], allow_empty=True)) == ["b"]
 
 
-def test_labels_in_another_letter_case_are_merged_with_a_warning(saved):
-    with pytest.warns(MeanprocessWarning, match="'Low', read as 'low'"):
-        assert read_table(saved("arm\nlow\nLow\nlow\n"), ["arm"]).arm.tolist() == ["low"] * 3
+def test_labels_that_read_alike_are_merged_with_a_warning(saved):
+    with pytest.warns(MeanprocessWarning, match="'Low.', read as 'low'"):
+        assert read_table(saved("arm\nlow\nLow.\nlow\n"), ["arm"]).arm.tolist() == ["low"] * 3
+
+
+def test_dates_are_read_as_dates(saved):
+    days = read_table(saved("day\n2024-01-31\n2024-02-01T12:00:00\n"), ["day"]).day
+    assert days.diff().iloc[1] == pd.Timedelta(hours=36)
 
 
 def test_compression_and_encoding(saved):

@@ -44,6 +44,14 @@ def test_commands_give_the_library_s_result(table, tmp_path, capsys, command, te
     assert (tmp_path / "w.svg").exists() == ("--plot" in command)
 
 
+def test_labels_spelled_differently_in_two_files_are_no_difference(table, capsys):
+    table[["arm"]].to_csv("lower.csv", index=False)
+    table.arm.str.upper().to_csv("upper.csv", index=False)
+    assert run("two-sample lower.csv upper.csv") == 0
+    shown = capsys.readouterr()
+    assert "p-value:         1\n" in shown.out and "read as" in shown.err
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [

@@ -80,6 +80,14 @@ def test_confounding_is_not_taken_for_dependence(signal):
     assert pvalue(0, 0.7) < 0.001
 
 
+def test_confounders_of_a_few_values_may_act_only_together():
+    rng = np.random.default_rng(0)
+    z = rng.random((12, 150, 3)) < 0.5
+    x, y = rng.random((2, 12, 150)) < 0.15 + 0.7 * (z.sum(axis=2) % 2)
+    pvalues = [mp.conditional_independence_test(*each, random_state=0).pvalue for each in zip(x, y, z, strict=True)]
+    assert np.median(pvalues) > 0.2
+
+
 def test_a_constant_confounder_changes_nothing():
     x, y, z = np.random.default_rng(0).normal(size=(3, 50))
     test = mp.conditional_independence_test
@@ -92,6 +100,11 @@ def test_a_constant_confounder_changes_nothing():
 def test_a_variable_that_the_confounder_determines_is_independent():
     y, z = np.random.default_rng(0).normal(size=(2, 50))
     assert mp.conditional_independence_test(2 * z, y + z, z).pvalue == 1
+
+
+def test_an_event_too_rare_for_the_landmarks_sample_is_still_seen():
+    rare = np.arange(60_000) < 6
+    assert mp.independence_test(rare, ~rare, n_resamples=99, random_state=0).pvalue <= 0.05
 
 
 def test_half_a_million_rows_a_sample_take_little_memory_and_say_how():

@@ -89,7 +89,7 @@ def test_the_witness_is_drawn_with_users_text_as_it_is():
     np.testing.assert_allclose(values, witness(grid))
     assert axes.get_xlabel() == r"\$ per \$"
     bars = mp.MeanEmbedding(list("aab")).witness(list("abb")).plot(ax=Figure().subplots()).patches
-    assert bars[0].get_height() == pytest.approx(-bars[1].get_height()) and bars[0].get_height() > 0
+    assert bars[0].get_height() == pytest.approx(-bars[-1].get_height()) and bars[0].get_height() > 0
     assert mp.MeanEmbedding(X).plot(ax=Figure().subplots()).collections
 
 

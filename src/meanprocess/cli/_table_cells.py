@@ -1,5 +1,7 @@
 """What the cells of one column mean: numbers, dates or labels."""
 
+import unicodedata
+
 import pandas as pd
 from pandas.api import types
 
@@ -8,8 +10,13 @@ from meanprocess.errors import InputError, listing, warn
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "<na>", "null")
 # These mark a gap among numbers, but may be labels among words: "None" is a common treatment.
 _BLANKS_AMONG_NUMBERS = (*_BLANKS, "none", ".", "-")
-_ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?"
+_DATE_LIKE = r"\d{1,4}[/.-]\d\d?[/.-](?:\d\d?|\d{4})(?:[T ]\d\d?:\d\d.*)?"
 _NUMBER_LIKE = r"[-+(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?\s?[%$€£¥]?\)?(?: [^\d\s]{1,5})?"
+
+
+def folded(text: str) -> str:
+    """Text without the differences that a reader would not notice."""
+    return " ".join(unicodedata.normalize("NFKC", text).lstrip("'\ufeff").split()).casefold()
 
 
 def as_labels(cells: pd.Series) -> pd.Series:
@@ -25,14 +32,15 @@ def as_values(cells: pd.Series, where: str, unit: str, separator: str | None) ->
         return cells
     text = _text(cells)
     filled = text[~text.str.lower().isin(_BLANKS_AMONG_NUMBERS)].str.replace("−", "-")
-    if len(filled) and filled.str.fullmatch(_ISO_DATE).mean() > 0.5:
-        dates = pd.to_datetime(filled, format="ISO8601", utc=True, errors="coerce")
-        _refuse(filled[dates.isna()], f"{where} holds dates", unit, "Write it as in 2024-01-31")
+    if len(filled) and filled.str.fullmatch(_DATE_LIKE).mean() > 0.5:
+        # 01/02/2024 is one day in Boston and another in Bristol.
+        dates = pd.to_datetime(filled.where(filled.str.match(r"\d{4}")), format="ISO8601", utc=True, errors="coerce")
+        _refuse(filled[dates.isna()], f"{where} holds dates", unit, "Write dates as in 2024-01-31")
         return dates.dt.tz_localize(None).reindex(cells.index)
     if filled.empty and text.str.lower().isin(_BLANKS).all():
         return pd.Series(index=cells.index, dtype=float)
     if filled.empty or filled.str.fullmatch(_NUMBER_LIKE).mean() < 0.5:
-        return _one_spelling(as_labels(cells), where)
+        return one_spelling(as_labels(cells), where)
     return _numbers(filled, where, unit, separator).reindex(cells.index)
 
 
@@ -49,7 +57,7 @@ def _numbers(text: pd.Series, where: str, unit: str, separator: str | None) -> p
     with_point = text.str.fullmatch(_number_pattern(".", ","))
     with_comma = text.str.fullmatch(_number_pattern(",", "."))
     decimal_comma = with_comma.sum() > with_point.sum()
-    cure = "Correct it, or leave the cell blank if the value is missing"
+    cure = "Correct it, blank it if it is missing, or use --labels if the column holds labels"
     _refuse(text[~(with_comma if decimal_comma else with_point)], f"{where} holds numbers", unit, cure)
     if with_comma.all() and with_point.all():
         # Nothing in the column says whether 1,234 is above a thousand. Files with semicolons may mean that by 1.234.
@@ -66,12 +74,12 @@ def _refuse(cells: pd.Series, claim: str, unit: str, cure: str) -> None:
         raise InputError(f"{claim}, but {unit} {cells.index[0]} has {cells.iloc[0][:60]!r}{more}. {cure}.")
 
 
-def _one_spelling(labels: pd.Series, where: str) -> pd.Series:
-    """Merge labels that differ only in letter case, under the commonest spelling."""
+def one_spelling(labels: pd.Series, where: str) -> pd.Series:
+    """Merge labels that differ only in letter case, spacing, Unicode form or a final stop, under the commonest spelling."""
     commonest: dict[str, str] = {}
     counts = labels.value_counts()
     spellings = sorted(counts.index, key=lambda label: (-counts[label], label))
-    merged = {label: commonest.setdefault(label.casefold(), label) for label in spellings}
+    merged = {label: commonest.setdefault(folded(label).removesuffix("."), label) for label in spellings}
     if changed := [label for label in spellings if merged[label] != label]:
         warn(f"{where} has {listing(changed)}, read as {listing(merged[label] for label in changed)}.")
         return labels.astype(object).map(merged).astype("category")

@@ -4,7 +4,6 @@ import csv
 import gzip
 import io
 import re
-import unicodedata
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from zipfile import BadZipFile
 
 import pandas as pd
 
-from meanprocess.cli._table_cells import as_labels, as_values
+from meanprocess.cli._table_cells import as_labels, as_values, folded
 from meanprocess.errors import InputError, listing, unknown
 
 # Where several split a file equally well, the first wins: commas also occur inside values.
@@ -79,7 +78,7 @@ def read_table(
         if table is None:
             return pd.DataFrame({name: pd.Series(dtype=float) for name in columns or ()})
     header = list(table.cells.columns)
-    present = [name for name in [*optional, *labels] if _folded(name) in map(_folded, header)]
+    present = [name for name in [*optional, *labels] if folded(name) in map(folded, header)]
     names = {_position(name, header, file): name for name in [*(columns or ()), *present]}
     if len(names) < len({*(columns or ()), *present}) and columns is not None:
         raise InputError(f"Two of the names {listing([*columns, *present])} mean one column of {file}. Give it once.")
@@ -143,7 +142,7 @@ def _parquet(file: Path) -> _Table:
 
 def _excel(file: Path, sheet: str | None, wanted: Sequence[str]) -> _Table | None:
     with pd.ExcelFile(file, engine="openpyxl") as book:
-        names = [name for name in book.sheet_names if sheet is None or _folded(name) == _folded(sheet)]
+        names = [name for name in book.sheet_names if sheet is None or folded(name) == folded(sheet)]
         if not names:
             raise unknown("sheet", sheet, book.sheet_names, str(file))
         sheets = {name: pd.read_excel(book, name, header=None, dtype=object, na_filter=False) for name in names}
@@ -182,8 +181,8 @@ def _delimited(text: str, file: Path, wanted: Sequence[str]) -> _Table | None:
             raise InputError(f"Line {number} of {file} opens a quote that is never closed. Close or remove it.")
         if len(row) < len(_trimmed(header)) or any(map(str.strip, row[width:])):
             raise InputError(
-                f"Line {number} of {file} has {len(row)} cells, but the header has {width}. Complete or remove the "
-                f"line, and put quotes around any value that holds {separator!r}."
+                f"Line {number} of {file} has {len(row)} cells where the header has {width}. Complete or remove "
+                f"it, and put quotes around any value that holds {separator!r}."
             )
         body.append(row if len(row) == width else (row + [""] * width)[:width])
         numbers.append(number)
@@ -196,8 +195,8 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
 
 def _header(rows: Iterable[list[str]], wanted: Sequence[str]) -> _Header:
     """Find the first row with the most wanted names or, failing that, the first as wide as the table."""
-    top, names = list(rows), set(map(_folded, wanted))
-    found = [len(names.intersection(map(_folded, row))) for row in top]
+    top, names = list(rows), set(map(folded, wanted))
+    found = [len(names.intersection(map(folded, row))) for row in top]
     widths = [len(_trimmed(row)) for row in top]
     usual = max(filter(None, widths), key=lambda width: (widths.count(width), width), default=0)
     line = max(range(len(top)), key=lambda line: (found[line], widths[line] >= usual))
@@ -213,13 +212,9 @@ def _without_empty_rows(cells: pd.DataFrame) -> pd.DataFrame:
     return cells[~cells.map(lambda cell: isinstance(cell, str) and not cell.strip()).all(axis=1)]
 
 
-def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).lstrip("'\ufeff").split()).casefold()
-
-
 def _position(name: str, header: Sequence[str], file: Path) -> int:
     exact = [position for position, each in enumerate(header) if each == name]
-    matches = exact or [position for position, each in enumerate(header) if _folded(each) == _folded(name)]
+    matches = exact or [position for position, each in enumerate(header) if folded(each) == folded(name)]
     if not matches:
         raise unknown("column", name, filter(None, header), str(file))
     if len(matches) > 1:

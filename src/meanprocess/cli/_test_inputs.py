@@ -46,12 +46,23 @@ class Reader:
         raise InputError("Give either two files, or one file with --by COLUMN to say which sample each row is in.")
 
     def _from_files(self, first: str, second: str, columns: list[str]) -> list[DataFrame]:
+        from pandas import Categorical, concat
+
+        from meanprocess._columns import holds_labels
+        from meanprocess.cli._table_cells import one_spelling
+
         x = self._read(first, columns or None)
         y = self._read(second, list(x.columns), keep_others=not columns)
         # Columns with no name, which hold row numbers, come back as _1 and so on.
         if extra := [name for name in y.columns if name not in x.columns and not name.startswith("_")]:
             raise InputError(f"Only {second} has the columns {listing(extra)}. Name those to compare with --columns.")
-        return [self._complete(x, first), self._complete(y[x.columns], second)]
+        x, y = self._complete(x, first), self._complete(y[x.columns], second)
+        # TRUE in one file and True in the other would make the samples differ.
+        for name in x.columns:
+            if holds_labels(x[name], first) and holds_labels(y[name], second):
+                both = Categorical(one_spelling(concat([x[name], y[name]]).astype(str), f"Column {name!r}"))
+                x, y = x.assign(**{name: both[: len(x)]}), y.assign(**{name: both[len(x) :]})
+        return [x, y]
 
     def _from_groups(
         self, path: str, columns: list[str], by: str, between: tuple[str, str] | None

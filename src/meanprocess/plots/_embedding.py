@@ -36,9 +36,12 @@ def draw_curve(axes: Axes, grid: Array, values: Array, samples: Mapping[str, Arr
         axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
 
 
-def draw_bars(axes: Axes, labels: Sequence[object], values: Array) -> None:
+def draw_bars(axes: Axes, labels: Sequence[object], values: Array, samples: Sequence[str]) -> None:
+    """A bar for each label, in the colour of the sample that it leans to."""
     axes.axhline(0, color="0.7", linewidth=0.8)
-    axes.bar(range(len(labels)), values, color=np.where(values > 0, *_COLOURS).tolist(), alpha=0.6)
+    for name, side, colour in zip(samples, (values.clip(min=0), values.clip(max=0)), _COLOURS, strict=False):
+        axes.bar(range(len(labels)), side, color=colour, alpha=0.6, label=literal(name))
+    axes.use_sticky_edges = False
     axes.set_xticks(range(len(labels)), [literal(label)[:24] for label in labels], rotation=30, ha="right")
 
 

@@ -111,7 +111,7 @@ def _shapes(values: Array, n_bends: int) -> Callable[[slice], Array]:
             ]
         )
 
-    count = min(1 + n_bends, np.unique(values).size - 1)
+    count = 1 + n_bends if np.unique(values).size > 2 else 1
     sample = raw(slice(None))[:, : count + 1]
     mixture = DenseFactor(sample.T @ sample / len(sample)).whitener[1:].T * [1.0, 0.4, 0.4][:count]
     return lambda rows: raw(rows)[:, : count + 1] @ mixture

@@ -82,7 +82,8 @@ class Regression:
         MacKay's fixed point reaches the evidence's plateau in a dozen factorisations, for any number of bands.
         """
         squares = np.sum(targets**2, axis=0) + 1e-30
-        energy = np.bincount(self._bands, np.diag(self._gram)).clip(min=1e-12)
+        # A band that hardly varies holds only rounding error, which must not be magnified.
+        energy = np.bincount(self._bands, np.diag(self._gram) + 1e-4 * self._n_rows * (self._centre**2 + 1e-4))
         ratios = (self._n_rows / energy / 10)[self._bands]
         # Among many bands some fit noise by chance, and each would cost the test rows. Small ones must show more.
         hurdle = 1 + _DOUBT / np.sqrt(np.bincount(self._bands).clip(min=1))

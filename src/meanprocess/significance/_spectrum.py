@@ -17,9 +17,16 @@ GUIDE_ROWS = 2048
 _NEGLIGIBLE = 1e-5
 
 
+def _guide(points: Array) -> Array:
+    """The first rows, and the extremes of any column whose other values are too rare to show among them."""
+    first = points[:GUIDE_ROWS]
+    flat = [points[:, column] for column in np.flatnonzero(np.ptp(first, axis=0) == 0)]
+    return np.vstack([first, *(points[[column.argmin(), column.argmax()]] for column in flat)])
+
+
 def kernel_ladder(points: Array, count: int) -> list[Gaussian]:
     """Kernels whose widths run from the near neighbours' distance to the typical far pair's."""
-    distances = pdist(points[:GUIDE_ROWS])
+    distances = pdist(_guide(points))
     apart = distances[distances > 0]
     near, far = np.quantile(apart, [0.1, 0.9]) if apart.size else (1.0, 1.0)
     return [Gaussian(width) for width in np.geomspace(near / 2, far, count)]
@@ -51,7 +58,7 @@ class Spectrum:
     @classmethod
     def fit(cls, points: Array, kernels: list[Gaussian], rank: int, n_landmarks: int | None = None) -> Self:
         """Take the leading principal components of all the kernels' Nyström coordinates side by side."""
-        guide = points[:GUIDE_ROWS]
+        guide = _guide(points)
         landmarks = choose_landmarks(guide, n_landmarks or landmark_count(points))
         roots, maps = [], []
         for kernel in kernels:

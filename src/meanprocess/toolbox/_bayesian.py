@@ -155,7 +155,10 @@ def _published(points: Array, width: float, noise: float) -> Posterior:
 
 def _calibrated(points: Array, width: float) -> Posterior:
     """Observe the sample's embedding at landmarks, with the covariance that an average of n rows has."""
-    at, n_rows = Embeddings(choose_landmarks(points, _LANDMARKS)), len(points)
+    # That no row fell between two clusters is evidence too, so landmarks may also lie between rows.
+    some, n_rows = points[even_rows(points, _LEARNING_ROWS)], len(points)
+    between = some + np.linspace(0, 1, len(some))[:, None] * (np.roll(some, 1, axis=0) - some)
+    at = Embeddings(choose_landmarks(np.vstack([points, between]), _LANDMARKS))
     features = inner(Gaussian(width), Embeddings(points), at)
     seen = features.mean(axis=0)
     features -= seen

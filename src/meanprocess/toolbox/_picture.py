@@ -37,18 +37,17 @@ def draw_function(
     axes.set(xlabel=titles[0] if names != [0] else "", ylabel=[*titles, literal(label)][1])
     if encoder.classes:
         classes = encoder.classes[names[0]]
-        draw_bars(axes, classes, function(pd.DataFrame({names[0]: classes})))
-        return axes
-    grids = [
-        grid_over(pd.concat([frame[name] for frame in samples.values()]), 200 // len(names) ** 2) for name in names
-    ]
-    drawn = {key: frame[names].iloc[:: 1 + len(frame) // _MOST_DRAWN].to_numpy() for key, frame in samples.items()}
-    mesh = np.meshgrid(*grids)
-    values = function(pd.DataFrame({name: steps.ravel() for name, steps in zip(names, mesh, strict=True)}))
-    if len(names) == 1:
-        draw_curve(axes, grids[0], values, drawn)
+        draw_bars(axes, classes, function(pd.DataFrame({names[0]: classes})), list(samples))
     else:
-        draw_surface(axes, grids, values.reshape(mesh[0].shape), drawn, label)
+        pooled = pd.concat(samples.values())
+        grids = [grid_over(pooled[name], 200 if len(names) == 1 else 50) for name in names]
+        drawn = {key: frame[names].iloc[:: 1 + len(frame) // _MOST_DRAWN].to_numpy() for key, frame in samples.items()}
+        mesh = np.meshgrid(*grids)
+        values = function(pd.DataFrame({name: steps.ravel() for name, steps in zip(names, mesh, strict=True)}))
+        if len(names) == 1:
+            draw_curve(axes, grids[0], values, drawn)
+        else:
+            draw_surface(axes, grids, values.reshape(mesh[0].shape), drawn, label)
     if len(samples) > 1:
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, markerscale=2)
     return axes
