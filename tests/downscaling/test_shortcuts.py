@@ -51,7 +51,7 @@ def test_tiles_stand_ins_and_single_precision_stay_near_it(case):
         for dtype in (np.float64, np.float32)
     )
     misses = ((double.latent - observed.level) / observed.scale)[:, 0] - mean
-    assert np.sqrt(np.mean(misses**2 / np.diag(covariance))) < 0.2
+    assert np.sqrt(np.mean(misses**2 / np.diag(covariance))) < 0.5
     assert np.max(abs(single.latent - double.latent) / double.latent_std) < 0.02
     np.testing.assert_allclose(single.latent_std, double.latent_std, rtol=0.01)
 

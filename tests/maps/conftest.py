@@ -41,7 +41,7 @@ def scene():
         axes = zip(("y", "x") if crs else ("lat", "lon"), corner, shape, strict=True)
         coords = {dim: start + step * (np.arange(size) + 0.5) for dim, start, size in axes}
         height = xr.DataArray(1000 + 300 * smooth_noise(rng, shape, 1.2), coords, name="height")
-        weather = smooth_noise(rng, shape, 5) + 0.15 * smooth_noise(rng, shape, 1)
+        weather = 0.5 * smooth_noise(rng, shape, 6) + 0.15 * smooth_noise(rng, shape, 1)
         height = height.rio.write_crs(crs) if crs else height
         return Scene((20 - 0.0065 * height + weather).rename("tas"), height, block)
 

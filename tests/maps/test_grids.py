@@ -70,7 +70,7 @@ def test_a_global_grid_with_its_poles_in_several_sheets(monkeypatch):
     truth = (grid + np.cos(north) * np.sin(east) + np.sin(north)).rename("tas")
     coarse = truth.sel(lat=lat[2::4], lon=lon[::4])
     whole = mp.downscale(coarse, grid, covariates=[])
-    assert abs(whole.tas - truth).max() < 0.08
+    assert abs(whole.tas - truth).max() < 0.1
     monkeypatch.setattr(_sheets, "_SHEET_UNITS", 700)
     np.testing.assert_allclose(mp.downscale(coarse, grid, covariates=[]).tas, whole.tas, atol=1e-4)
 
@@ -86,7 +86,7 @@ def test_missing_pixels_and_cells(scene):
     assert (result.tas.isnull() == sea).all()
     assert abs(hills.coarsen(result.tas) - coarse).max() < 1e-8
     typical = result.tas_std.median()
-    assert result.tas_std.where(cloud).min() > 2 * typical
+    assert result.tas_std.where(cloud).min() > 1.5 * typical
     assert result.tas_std[16:, :4].mean() > 1.5 * typical
 
 

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from meanprocess._types import Array, Indices, Mask
 from meanprocess.downscaling._layout import Layout, Tile, choose_patches, tiled, untiled
 from meanprocess.downscaling._mediation import lend_covariates
-from meanprocess.downscaling._model import PATCHES, Lesson, evenly, learn_model
+from meanprocess.downscaling._model import PATCHES, Lesson, depth_for, evenly, learn_model
 from meanprocess.downscaling._options import Request
 from meanprocess.downscaling._pipeline import Field, precision, predict_field, prepare_tiles
 from meanprocess.downscaling._prior_draws import PriorDraws
@@ -24,7 +24,7 @@ from meanprocess.kernels import Kernel
 from meanprocess.process._variational import VariationalProcess
 
 # How many stand-ins there may be in all: to learn from, to solve for exactly, and to project onto landmarks.
-LEARNING_POINTS, EXACT_POINTS, _PROJECTED_POINTS = 800, 2000, 200_000
+_LEARNING_POINTS, _EXACT_POINTS, _PROJECTED_POINTS = 800, 2000, 200_000
 _MOST_EXACT_BAGS, _BAGS_A_LESSON, _LANDMARKS = 150, 50, 250
 _MOST_JOINT_CELLS = 4000
 
@@ -85,11 +85,6 @@ class Default:
         return replace(units, home=home)
 
 
-def depth_for(n_bags: int, n_points: int) -> int:
-    """How often bags may be halved into stand-ins, for about this many in all."""
-    return int(np.clip(np.round(np.log2(n_points / n_bags)), 0, 10))
-
-
 def fit_default(problem: Problem, kernel: Kernel | None) -> Default:
     units, observed, roles = problem.units, problem.observed, problem.roles
     takers = np.flatnonzero(observed.seen & ~problem.filled)
@@ -106,8 +101,8 @@ def fit_default(problem: Problem, kernel: Kernel | None) -> Default:
         patches, layout = choose_patches(centres, observed.seen, PATCHES), tiled(centres, observed.seen)
     else:
         patches, few = _mixed_patches(problem, units, seen), seen.size <= _MOST_EXACT_BAGS
-        depth = depth_for(patches[0].size, LEARNING_POINTS)
-        layout = untiled(observed.seen, depth_for(seen.size, EXACT_POINTS if few else _PROJECTED_POINTS))
+        depth = depth_for(patches[0].size, _LEARNING_POINTS)
+        layout = untiled(observed.seen, depth_for(seen.size, _EXACT_POINTS if few else _PROJECTED_POINTS))
     lessons = [Lesson(units.inside(cells), observed.take(cells)) for cells in patches]
     model = learn_model(lessons, roles, problem.spacing, kernel, depth)
     tiles = prepare_tiles(model, observed, layout, units, precision(len(units.points)))

@@ -26,9 +26,9 @@ from meanprocess.process._search import Observations, learn
 from meanprocess.process._variational import VariationalProcess
 
 SCATTER = Noise(parts=(1.0,))
-DONORS = 2
-DONOR_DEPTH = 4
-WIDEN = 0.7
+_DONORS = 2
+_DONOR_DEPTH = 4
+_SHIFT_SPREAD = 1.0
 _MOST_LEARNED_FROM, _MOST_EXACT, _LANDMARKS = 400, 2000, 600
 _LEAST_REACH = 0.25
 _WORRYING_SHARE = 0.12
@@ -64,7 +64,7 @@ class Mediator:
 
 def shift_spread(unsupported: Array, scale: Array) -> Array:
     """Where a unit has no support, it may miss its estimate by much of what cells differ by from each other."""
-    return np.asarray(WIDEN * np.nan_to_num(unsupported)[:, None] * scale)
+    return np.asarray(_SHIFT_SPREAD * np.nan_to_num(unsupported)[:, None] * scale)
 
 
 def warn_of_shift(unsupported: Array, units: str) -> None:
@@ -108,7 +108,7 @@ def lend_covariates(
     is like any other.
     """
     inputs, n_position = mediator.inputs(scaling), roles.n_position
-    stand_ins = StandIns(scaling(units), units.weights[donors], DONOR_DEPTH, scaling.metric)
+    stand_ins = StandIns(scaling(units), units.weights[donors], _DONOR_DEPTH, scaling.metric)
     means = stand_ins.means[:, n_position:]
     level, spread = means.mean(axis=0), means.std(axis=0)
     at = Embeddings(inputs[takers])
@@ -124,7 +124,7 @@ def lend_covariates(
     groups = [group for group in sorted(roles.covariates) if group[0] < end]
     predicted, variances, processes = zip(*thread_map(predict, groups), strict=True)
     chosen, shares = _nearest_donors(list(processes), inputs[donors], inputs[takers])
-    lent = stand_ins.take(chosen.ravel(), DONOR_DEPTH)
+    lent = stand_ins.take(chosen.ravel(), _DONOR_DEPTH)
     pieces = sparse.coo_array(lent.weights)
     owner, mass = pieces.row // chosen.shape[1], pieces.data * shares.ravel()[pieces.row]
     weights = sparse.csr_array((mass, (owner, pieces.col)), (takers.size, mass.size))
@@ -150,7 +150,7 @@ def lend_covariates(
 def _nearest_donors(processes: list[Process], donors: Array, takers: Array) -> tuple[Indices, Array]:
     """The most alike bags by the regressions' own kernels, and their shares; each of shape (n_takers, n_chosen)."""
     kernel = sum((process.kernel for process in processes[1:]), processes[0].kernel)
-    count, chosen, gaps = min(DONORS, len(donors)), [], []
+    count, chosen, gaps = min(_DONORS, len(donors)), [], []
     for part in np.array_split(takers, len(takers) * len(donors) // 2**22 + 1):
         squared = (
             kernel.diag(part)[:, None] + kernel.diag(donors) - 2 * inner(kernel, Embeddings(part), Embeddings(donors))

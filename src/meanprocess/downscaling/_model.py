@@ -15,15 +15,14 @@ from meanprocess.downscaling._observed import Observed
 from meanprocess.downscaling._priors import default_kernels
 from meanprocess.downscaling._scaling import Scaling
 from meanprocess.downscaling._units import Roles, Units
-from meanprocess.embeddings._pairwise import inner
 from meanprocess.embeddings._stand_ins import StandIns
 from meanprocess.kernels import Kernel
 from meanprocess.process._prior import Process
 from meanprocess.process._search import Observations, learn
 
 PATCHES = 4
-DEPTH = 3
-_FAITHFUL_DEPTH = 6
+# About this many stand-ins in a patch suffice to learn from: four for each cell of a full one.
+_PATCH_POINTS = 450
 _TOLERANCE = 0.3
 _MOST_BATCHES = 12
 _MOST_SLICES = 24
@@ -42,7 +41,6 @@ class Model:
 
     scaling: Scaling
     processes: list[Process]
-    stand_in_errors: Array | None = None
 
     @cached_property
     def guess_variances(self) -> Array:
@@ -56,7 +54,7 @@ class Model:
 def learn_model(
     lessons: Sequence[Lesson], roles: Roles, spacing: float, kernel: Kernel | None = None, depth: int | None = None
 ) -> Model:
-    depth = depth or DEPTH
+    depth = depth or depth_for(max(len(lesson.observed.values) for lesson in lessons), _PATCH_POINTS)
     scaling = Scaling.of([lesson.units for lesson in lessons], roles, spacing)
     batches = [batch for lesson in lessons for batch in _batches(lesson, scaling, depth)]
     batches = [batches[i] for i in evenly(len(batches), _MOST_BATCHES)]
@@ -69,22 +67,7 @@ def learn_model(
 
     starts = starts if kernel is None else [kernel]
     # Threads go to the batches, unless there is only one.
-    processes = list((map if len(batches) > 1 else thread_map)(fit, starts))
-    return Model(scaling, processes, _stand_in_errors(lessons, scaling, processes))
-
-
-def _stand_in_errors(lessons: Sequence[Lesson], scaling: Scaling, processes: Sequence[Process]) -> Array:
-    """The variance of the gap between a cell and its stand-ins, of shape (n_processes, n_depths)."""
-    errors = np.zeros((len(lessons), len(processes), _FAITHFUL_DEPTH))
-    for (units, observed), found in zip(lessons, errors, strict=True):
-        cells = evenly(len(observed.values), 32 // len(lessons) + 1)
-        stand_ins = StandIns(scaling(units), units.weights[cells], _FAITHFUL_DEPTH, scaling.metric)
-        for cell in range(cells.size):
-            levels = stand_ins.take(np.full(_FAITHFUL_DEPTH + 1, cell), np.arange(_FAITHFUL_DEPTH + 1))
-            for index, process in enumerate(processes):
-                products = inner(process.kernel, levels)
-                found[index] += (np.diag(products) - 2 * products[-1] + products[-1, -1])[:-1] / cells.size
-    return np.asarray(errors.mean(axis=0))
+    return Model(scaling, list((map if len(batches) > 1 else thread_map)(fit, starts)))
 
 
 def _batches(lesson: Lesson, scaling: Scaling, depth: int) -> Iterator[Observations]:
@@ -101,5 +84,11 @@ def _batches(lesson: Lesson, scaling: Scaling, depth: int) -> Iterator[Observati
             yield Observations(stand_ins.take(cells, depth), values, noise, count)
 
 
+def depth_for(n_bags: int, n_points: int) -> int:
+    """How often bags may be halved into stand-ins, for about this many in all."""
+    return int(np.clip(np.round(np.log2(n_points / n_bags)), 0, 10))
+
+
 def evenly(size: int, most: int) -> Indices:
+    """At most `most` indices, spread over `size`."""
     return np.linspace(0, size - 1, min(size, most)).round().astype(np.intp)

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from meanprocess._types import Array, Indices, Mask
-from meanprocess.downscaling._default import depth_for, fit_default
+from meanprocess.downscaling._default import fit_default
 from meanprocess.downscaling._mediation import SCATTER, regress
+from meanprocess.downscaling._model import depth_for
 from meanprocess.downscaling._observed import Observed
 from meanprocess.downscaling._options import Request
 from meanprocess.downscaling._pipeline import Field, precision

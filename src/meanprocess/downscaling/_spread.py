@@ -20,8 +20,8 @@ from meanprocess.kernels import Gaussian
 _REACH = 1.5
 # This share of the kernel's variance gives way to what the predicted detail suggests; half as much in a noisy cell.
 _YIELDED = 0.75
-_DETAIL_AROUND, _DETAIL_HERE = 0.42, 0.15
-_MOST_DRAWN = 2.5
+_DETAIL_AROUND, _DETAIL_HERE = 0.45, 0.15
+_MOST_DRAWN = 3.5
 _INDIVIDUAL, _MOST_UNEXPLAINED = 2.0, 0.5
 
 

@@ -22,8 +22,7 @@ from meanprocess.process._posterior import Posterior
 from meanprocess.process._prior import Process
 
 _PROBE_DEPTH = 3
-SI = 1
-_UNBENDING_STEPS = 4
+_UNBENDING_STEPS = 3
 
 
 class Prediction(NamedTuple):
@@ -96,15 +95,12 @@ class Tiles:
 
     def condition(self, process: Process, tile: Tile, basis: Embeddings, slices: Indices, noise: Noise) -> Posterior:
         values = self.observed.standard[np.ix_(tile.cells, slices)]
-        if self.model.stand_in_errors is not None:
-            errors = np.append(self.model.stand_in_errors[self.model.processes.index(process)], np.zeros(9))
-            noise = Noise(noise.known + SI * errors[tile.depths] * (tile.depths < tile.depths.max()), noise.parts)
         posterior = process.condition(basis, values, noise)
         if type(self.observed.link) is Link:
             return posterior
         # Behind a link, a cell's mean of g(f) is not g of its mean of f. Measure the gap on stand-ins, and allow for it.
         link, level, scale = self.observed.link, self.observed.level[slices], self.observed.scale[slices]
-        probes = self.stand_ins.take(self.slot[tile.cells], np.minimum(tile.depths, _PROBE_DEPTH))
+        probes = self.stand_ins.take(self.slot[tile.cells], (tile.depths - 1).clip(1, _PROBE_DEPTH))
         cross = inner(process.kernel, Embeddings(probes.points), posterior.basis, dtype=self.dtype)
         variance = process.kernel.diag(probes.points) - np.sum((cross @ posterior.reduction.T) ** 2, axis=1)
         std = np.sqrt(variance.clip(min=0))[:, None] * scale

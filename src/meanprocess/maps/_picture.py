@@ -29,7 +29,7 @@ def picture(coarse: Any, result: Any, value: str | None, *, title: str = "") -> 
     unit = f" ({cells.attrs['units']})" if cells.attrs.get("units") else ""
     label = cells.attrs.get("long_name", name) + unit
     summed = result.attrs["kind"] != "mean"
-    view = _View(support)
+    view = _View(support, _first_slice(result, name))
     panels = [
         view.panel(
             "Coarse input",
@@ -55,7 +55,7 @@ def summary_picture(summary: Any) -> Figure:
         if not name.endswith(("_draws", "_quantiles", "_weights"))
     ]
     support = _support(summary, names[0])
-    view = _View(support)
+    view = _View(support, _first_slice(summary, names[0]))
     return view.draw(
         [
             view.panel("", name, support, _first_slice(summary, name), "magma" if name.endswith("_std") else "viridis")
@@ -79,15 +79,23 @@ def _first_slice(result: Any, name: str) -> Any:
 
 
 class _View:
-    def __init__(self, support: Support) -> None:
+    def __init__(self, support: Support, values: Any) -> None:
+        """Frames the part of the map that has values."""
         self.crs, self.angular = support.crs, support.angular
         metres = not self.angular and self.crs is not None and self.crs.axis_info[0].unit_conversion_factor == 1
         self.scale = 1e-3 if metres else 1.0
         self.extent = support.extent
         self.middle = float(self.extent[[0, 2]].mean())
-        if self.angular and isinstance(support, Grid):
-            self.middle = float(support.coordinates(*np.array(support.shape)[:, None] / 2)[0][0])
-            x, y = self._corners(support, *(np.linspace(0, size, 25) for size in support.shape))
+        if isinstance(support, Grid):
+            step = max(support.shape) // _MOST_SIDE + 1
+            filled = np.isfinite(np.asarray(values[::step, ::step]))
+            spans = [np.flatnonzero(filled.any(axis=axis)) if filled.any() else [0, np.inf] for axis in (1, 0)]
+            rows, columns = (
+                np.linspace(span[0] * step, min((span[-1] + 1) * step, size), 25)
+                for span, size in zip(spans, support.shape, strict=True)
+            )
+            self.middle = float(support.coordinates(rows[12:13], columns[12:13])[0][0])
+            x, y = self._corners(support, rows, columns)
             self.extent = np.array([x.min(), y.min(), x.max(), y.max()])
         rotated = self.crs is None or self.crs.is_derived
         names = [f"{'rotated ' * rotated}{name} (°)" for name in ("longitude", "latitude")]
@@ -120,7 +128,7 @@ class _View:
         x, y = np.meshgrid(np.linspace(*self.extent[[0, 2]], 60), np.linspace(*self.extent[[1, 3]], 60))
         edges = []
         for at, size in zip(grid.locate(*reproject(x, y, self.crs, grid.crs)), grid.shape, strict=True):
-            margin = 1 + size / 50
+            margin = 1 + (np.nanmax(at) - np.nanmin(at)) / 50
             low, high = np.clip([np.nanmin(at) - margin, np.nanmax(at) + margin + 1], [0, 1], [size - 1, size]).astype(
                 int
             )

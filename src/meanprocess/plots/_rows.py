@@ -23,6 +23,7 @@ def draw_rows(covariates: Mapping[str, Any], mean: Array, std: Array, name: str)
         values = values if values.dtype.kind in "iufM" else [literal(each) for each in values]
         dots = axes.scatter(values, mean[rows], c=std[rows], s=6, cmap="magma", vmax=np.nanmax(std) * 1.1, linewidths=0)
         axes.set_xlabel(literal(covariate))
+        axes.tick_params("x", labelrotation=45 if isinstance(values, list) else 0)
     for axes in panels[len(shown) :]:
         axes.set_visible(False)
     figure.supylabel(literal(f"estimate of {name}"), fontsize="medium")
