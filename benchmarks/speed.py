@@ -107,30 +107,21 @@ def block_loop():
             with threads(1):
                 seconds = min(timeit.repeat(lambda k=kernel, d=dtype: inner(k, bags, bags, dtype=d), number=1))
             rate = len(points) ** 2 / seconds / 1e6
-            print(
-                f"block loop, {type(kernel).__name__} in {dtype.__name__}: {rate:.0f} M/s, {rate / limit:.2f} of exp's {limit:.0f}"
-            )
+            print(f"{type(kernel).__name__}, {dtype.__name__}: {rate:.0f} M pairs/s, {rate / limit:.2f} of exp alone")
+
+
+def compare(job, size):
+    (ours, memory), (peer, _) = apart(job, size), apart(job, size, peer=True)
+    large, large_memory = apart(job, 10 * size)
+    small = {"size": size, "seconds": ours, "peer": peer, "ratio": ours / peer, "MB": round(memory)}
+    return {"job": job.__name__} | small | {"10x seconds": large, "growth": large / ours, "10x MB": round(large_memory)}
 
 
 if __name__ == "__main__":
     block_loop()
-    print(
-        f"{'job':<12}{'size':>9}{'seconds':>9}{'peer':>8}{'ratio':>7}{'MB':>6}{'  at ten times: seconds':>24}{'growth':>8}{'MB':>6}"
-    )
-    for job, size in ((grid, 50_000), (table, 100_000), (effect, 1000), (two_sample, 2000)):
-        (ours, memory), (peer, _), (large, large_memory) = (
-            apart(job, size),
-            apart(job, size, peer=True),
-            apart(job, 10 * size),
-        )
-        print(
-            f"{job.__name__:<12}{size:>9,}{ours:>9.2f}{peer:>8.2f}{ours / peer:>7.2f}{memory:>6.0f}"
-            f"{large:>24.2f}{large / ours:>8.1f}{large_memory:>6.0f}",
-            flush=True,
-        )
-    print(
-        f"grid, 500,000 pixels: one thread takes {apart(grid, 500_000, n_jobs=1)[0] / apart(grid, 500_000, n_jobs=2)[0]:.2f} times as long as two"
-    )
-    print(
-        f"grid, 50,000 pixels: 240 steps take {apart(grid, 50_000, steps=240)[0] / apart(grid, 50_000)[0]:.1f} times as long as one"
-    )
+    sizes = {grid: 50_000, table: 100_000, effect: 1000, two_sample: 2000}
+    print(pd.DataFrame([compare(*each) for each in sizes.items()]).round(2).to_string(index=False))
+    (one, _), (two, _) = (apart(grid, 500_000, n_jobs=count) for count in (1, 2))
+    print(f"500,000 pixels: two threads are {one / two:.2f} times as fast as one")
+    (single, _), (many, _) = (apart(grid, 50_000, steps=count) for count in (1, 240))
+    print(f"50,000 pixels: 240 steps take {many / single:.1f} times as long as one")

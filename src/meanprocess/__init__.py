@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from meanprocess.downscaling._downscaler import Downscaler as Downscaler
     from meanprocess.errors import InputError as InputError
     from meanprocess.errors import MeanprocessWarning as MeanprocessWarning
+    from meanprocess.maps._aggregate import aggregate as aggregate
     from meanprocess.maps._downscale import downscale as downscale
-    from meanprocess.maps._summaries import aggregate as aggregate
-    from meanprocess.maps._summaries import exceedance as exceedance
+    from meanprocess.maps._exceedance import exceedance as exceedance
     from meanprocess.maps._validate import validate as validate
     from meanprocess.significance._conditional import conditional_independence_test as conditional_independence_test
     from meanprocess.significance._independence import independence_test as independence_test
@@ -35,8 +35,8 @@ _HOMES = {
     "downscale": "maps._downscale",
     "Downscaler": "downscaling._downscaler",
     "validate": "maps._validate",
-    "aggregate": "maps._summaries",
-    "exceedance": "maps._summaries",
+    "aggregate": "maps._aggregate",
+    "exceedance": "maps._exceedance",
     "CausalFusion": "causal._fusion",
     "InterventionSearch": "causal._search",
     "optimize_intervention": "causal._search",

@@ -42,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if not sys.warnoptions:
             warnings.simplefilter("ignore")
         warnings.simplefilter("default", MeanprocessWarning)
-        warnings.showwarning = lambda message, *_: note(f"warning: {message}")  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_: note(f"warning: {message}")
         try:
             given = _with_lists_joined(sys.argv[1:] if arguments is None else arguments)
             return int(app(given, prog_name="meanprocess", standalone_mode=False) or 0)

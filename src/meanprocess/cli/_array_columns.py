@@ -29,7 +29,7 @@ def spread(result: Any, suffix: str) -> tuple[Any, dict[str, Any]]:
             table = table.drop(columns=name).assign(**columns)
             record["arrays"][name] = {"columns": list(columns), "shape": values.shape[1:]}
         else:
-            table[name] = [json.dumps(np.where(np.isnan(row), None, row).tolist()) for row in values]  # type: ignore[call-overload]
+            table[name] = [json.dumps(row.tolist()).replace("NaN", "null") for row in values]
             record["arrays"][name] = {}
     if suffix == ".shp":
         if len(table.columns) > _SHAPEFILE_COLUMNS:

@@ -12,14 +12,21 @@ _CELL_SIDE = 16
 
 
 def demo(
-    output: Annotated[Path, typer.Option("--output", "-o", help="The map's picture.")] = Path("meanprocess-demo.png"),
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The map's picture. The curve's goes beside it.")
+    ] = Path("meanprocess-demo.png"),
     seed: _flags.Seed = 0,
 ) -> None:
     """Run small examples whose truth is known, and draw them."""
-    with staged(Output(output, PICTURES), inputs=[]) as (draft,):
-        assert draft
-        _terrain(draft, seed)
-    print(f"Picture: {output}")
+    from meanprocess.cli._demo_statin import statin
+
+    curve = output.with_stem(f"{output.stem}-statin")
+    with staged(Output(output, PICTURES), Output(curve, PICTURES), inputs=[]) as (map_draft, curve_draft):
+        assert map_draft and curve_draft
+        _terrain(map_draft, seed)
+        print()
+        statin(curve_draft, seed)
+    print(f"\nPictures: {output} and {curve}")
 
 
 def _terrain(picture_path: Path, seed: int) -> None:
@@ -52,15 +59,12 @@ def _terrain(picture_path: Path, seed: int) -> None:
 
     result = downscale(coarse, elevation)
     error = (result["temperature"] - truth).to_numpy()
+    covered = np.mean(np.abs(error) <= 1.645 * result["temperature_std"].to_numpy())
     cubic = zoom(coarse.to_numpy(), _CELL_SIDE, order=3, mode="nearest", grid_mode=True) - truth.to_numpy()
-    print(
-        f"Downscaling: a simulated temperature on real terrain in Tennessee, from {coarse.size} cells to {height.size:,} pixels"
-    )
+    print(f"Downscaling a simulated temperature on real terrain, from {coarse.size} cells to {height.size:,} pixels")
     print(f"  error (RMSE), cubic interpolation  {np.sqrt(np.mean(cubic**2)):.2f} °C")
     print(f"  error (RMSE), meanprocess          {np.sqrt(np.mean(error**2)):.2f} °C")
-    print(
-        f"  truth inside the 90% interval      {np.mean(np.abs(error) <= 1.645 * result['temperature_std'].to_numpy()):.0%} of pixels"
-    )
+    print(f"  truth inside the 90% interval      {covered:.0%} of pixels")
     picture(coarse, result, None, title="A simulated temperature on real terrain").savefig(
         picture_path, dpi=130, bbox_inches="tight"
     )

@@ -42,7 +42,7 @@ def exceedance(
     stored = open_map(source)
 
     def compute() -> Any:
-        from meanprocess.maps._summaries import exceedance_map
+        from meanprocess.maps._exceedance import exceedance_map
 
         return exceedance_map(stored, threshold, of)
 

@@ -55,14 +55,16 @@ class Shares:
         outputs = summarise(field, self.request)
         density = outputs[""]
         extent, rest = self._extent(density)
-        shared = {suffix: values * extent + (0 if suffix == "_std" else rest) for suffix, values in outputs.items()}
+        shared: dict[str, Array] = {
+            suffix: values * extent + (0 if suffix == "_std" else rest) for suffix, values in outputs.items()
+        }
         if self.request.draws:
             extent, rest = self._extent(outputs["_draws"])
             shared["_draws"] = outputs["_draws"] * extent + rest
         return shared
 
     def _extent(self, density: Array) -> tuple[Array, Array]:
-        """The mass to multiply each density by, and what to add, so that even cells inside one unit keep their totals."""
+        """The mass to multiply each density by, and what to add, so that cells inside one unit keep their totals."""
         reached, amounts = _product(self.mass, density), self.amounts[..., None]
         scalable = self.fixed[..., None] & (reached * amounts > 0)
         ratio = np.where(scalable, amounts / np.where(scalable, reached, 1), 1)
@@ -100,7 +102,7 @@ class Shares:
             entries = slice(*self.mass.indptr[cell : cell + 2])
             units, cases = self.mass.indices[entries], self.amounts[cell, each]
             odds = self.mass.data[entries] * rates[units, each].T.clip(min=1e-200)
-            # Seeded by cell, so that two sheets that share one allocate it alike. Fractional cases are stretched whole ones.
+            # Seeded by cell, so that sheets agree on it. Fractional cases are whole ones, stretched.
             rng, whole = np.random.default_rng([self.request.seed, 4, cell_ids[cell], each]), max(1, round(cases))
             counts[units, each] += rng.multinomial(whole, odds / odds.sum(axis=1, keepdims=True)).T * (cases / whole)
         return counts

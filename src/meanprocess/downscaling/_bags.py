@@ -106,12 +106,12 @@ class Bags:
         )
         if mediator is None and rowless.size:
             raise InputError(
-                f"The bags {listing(rowless)} have a value but no rows with weight; the rows' bags are {listing(labels)}. "
+                f"The bags {listing(rowless)} have a value but no rows with weight, among {listing(labels)}. "
                 "Check the labels' spelling and type, drop those values, or give a mediator."
             )
         if mediator is None and valueless.size:
             raise InputError(
-                f"The bags {listing(valueless)} have rows but no value. Give them one (NaN if unknown), or give a mediator."
+                f"The bags {listing(valueless)} have rows but no value. Give them one (NaN if unknown), or a mediator."
             )
         labels = labels.append(rowless.difference(labels, sort=False))
         if labels.size > MOST_BAGS:

@@ -41,7 +41,7 @@ class Layout:
         return np.unique(np.concatenate([held, *(self.tiles[tile].cells for tile in tiles)]))
 
     def within(self, cells: Indices, predicted: Indices) -> "Layout":
-        """The tiles of the `predicted` cells, with every cell numbered by its place in `cells`, their sorted sources."""
+        """The tiles of the `predicted` cells, with cells numbered by their place among `cells`, their sources."""
         used = np.setdiff1d(self.tile_of[predicted], [-1])
         tiles = [self.tiles[tile]._replace(cells=np.searchsorted(cells, self.tiles[tile].cells)) for tile in used]
         tile_of = self.tile_of[cells]
@@ -81,7 +81,7 @@ def tiled(centres: Array, observed: Mask) -> Layout:
     tile_of[placed] = compact_groups(centres[placed], TILE_CELLS)
     tree, reach = KDTree(centres[seen]), np.cumsum([size for size, _ in RINGS])
     depths = np.array([OWN_DEPTH, *(depth for _, depth in RINGS)])
-    tiles = []
+    tiles: list[Tile] = []
     for group in members(tile_of[placed]):
         own = centres[placed[group]]
         nearest = np.atleast_1d(tree.query(own.mean(axis=0), min(seen.size, 2 * (TILE_CELLS + reach[-1])))[1])

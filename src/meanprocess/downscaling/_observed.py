@@ -80,7 +80,7 @@ class Observed:
         )
 
     def groups(self, cells: Indices) -> Iterator[tuple[Indices, Indices, Noise]]:
-        """Slices that can share a factorisation over these cells: the places in `cells` that they see, and the noise."""
+        """Slices that can share a factorisation, the places in `cells` that they see, and their noise."""
         pattern = np.where(np.isfinite(self.values[cells]), self.variance[cells], -1)
         for slices in alike_columns(pattern):
             rows = np.flatnonzero(pattern[:, slices[0]] >= 0)

@@ -37,7 +37,9 @@ class Request:
             raise unknown("kind", kind, KINDS)
         levels = np.array([] if quantiles is None else quantiles, dtype=np.float64, ndmin=1)
         if levels.ndim != 1 or not np.all((levels > 0) & (levels < 1)):
-            raise InputError(f"The quantiles are {quantiles}. Give shares between 0 and 1, such as 0.05 and 0.95.")
+            raise InputError(
+                f"The quantiles are {levels.tolist()}. Give shares between 0 and 1, such as 0.05 and 0.95."
+            )
         if draws is not None and not (isinstance(draws, Integral) and 0 <= draws <= MOST_DRAWS):
             raise InputError(f"The number of draws is {draws!r}. Give a whole number up to {MOST_DRAWS:,}.")
         if isinstance(seed, Integral) and seed < 0:

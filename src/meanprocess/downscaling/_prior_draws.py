@@ -34,7 +34,10 @@ class PriorDraws:
         slices: Indices,
         at: Embeddings,
     ) -> Array:
-        """Matheron's rule: a prior draw, less the posterior mean fitted to it. Of shape (len(at), n_slices, its share)."""
+        """Matheron's rule: a prior draw, less the posterior mean fitted to it.
+
+        Of shape (len(at), n_slices, this process's share of the draws).
+        """
         share = len(range(index, self.count, len(self._features)))
         if not share:
             return np.empty((len(at), slices.size, 0))

@@ -75,7 +75,7 @@ class Tiles:
         probes = self.stand_ins.take(self.slot[tile.cells[tile.own]], _PROBE_DEPTH)
         at, asked = Embeddings(np.vstack([points, probes.points])), slice(len(points))
         means, variances = zip(*(posterior.moments(at, dtype=self.dtype) for posterior in posteriors), strict=True)
-        mean = sum(means) / len(means)
+        mean = np.mean(means, axis=0)
         departures = [each[asked] - mean[asked] for each in means]
         errors = np.empty((len(points), slices.size, self.draws.count if self.draws else 0))
         for index, process in enumerate(self.model.processes if self.draws else []):
@@ -98,7 +98,7 @@ class Tiles:
         posterior = process.condition(basis, values, noise)
         if type(self.observed.link) is Link:
             return posterior
-        # Behind a link, a cell's mean of g(f) is not g of its mean of f. Measure the gap on stand-ins, and allow for it.
+        # Behind a link, a cell's mean of g(f) is not g of its mean of f. Allow for the gap, measured on stand-ins.
         link, level, scale = self.observed.link, self.observed.level[slices], self.observed.scale[slices]
         probes = self.stand_ins.take(self.slot[tile.cells], (tile.depths - 1).clip(1, _PROBE_DEPTH))
         cross = inner(process.kernel, Embeddings(probes.points), posterior.basis, dtype=self.dtype)

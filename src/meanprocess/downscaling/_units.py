@@ -71,7 +71,7 @@ class Units:
         return units.take(np.unique(units.mass.indices))
 
     def within(self, cells: Indices) -> tuple[Units, Indices]:
-        """The units that touch these cells or are at home in them, with the cells renumbered; and which units they are."""
+        """The units that touch these cells or are at home in them, with the cells renumbered; and their indices."""
         mass, place = self.mass[cells], np.full(self.mass.shape[0], -1)
         place[cells] = np.arange(cells.size)
         home = np.full(self.home.size, -1)

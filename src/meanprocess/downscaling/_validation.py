@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.interpolate import RBFInterpolator
 
-from meanprocess._types import Array, Indices, Matrix
+from meanprocess._types import Array, Indices, Mask, Matrix
 from meanprocess.downscaling._amounts import finish
 from meanprocess.downscaling._default import fit_default
 from meanprocess.downscaling._layout import compact_groups
@@ -49,10 +49,8 @@ def one_scale_up(problem: Problem, values: Array, quantity: Quantity, seed: int)
     observed, amounts = replace(quantity, noise=noise).observe(pooling @ truth, merge @ mass)
     if not roles.position:
         observed = replace(observed, doubt=np.ones(merge.shape[0]))
-    request, gather = (
-        Request(quantity.kind, np.empty(0), _DRAWS, seed, False),
-        (by_cell > 0) * 1.0 if summed else bags.weights,
-    )
+    request = Request(quantity.kind, np.empty(0), _DRAWS, seed, False)
+    gather: Matrix = (by_cell > 0) * 1.0 if summed else normalised(by_cell)
 
     def recovered(roles: Roles, width: int | None) -> tuple[Array, Array]:
         own = replace(units, points=units.points[:, :width])
@@ -89,7 +87,7 @@ def _interpolated(centres: Array, pooling: Matrix, merged: Array) -> Array:
     return np.column_stack([through(values) for values in merged.T])
 
 
-def _scores(truth: Array, mean: Array, std: Array | None, compared: Array) -> dict[str, float]:
+def _scores(truth: Array, mean: Array, std: Array | None, compared: Mask) -> dict[str, float]:
     error = np.abs(mean - truth)[compared]
     covered = np.nan if std is None else np.mean(error <= 1.645 * std[compared] + 1e-9 * np.abs(truth[compared]))
     return {"rmse": float(np.sqrt(np.mean(error**2))), "mae": float(error.mean()), "coverage_90": float(covered)}

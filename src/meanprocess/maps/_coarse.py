@@ -12,9 +12,9 @@ import xarray as xr
 from meanprocess._types import Array, Indices
 from meanprocess.errors import InputError, listing, unknown
 from meanprocess.maps._frame import Frame, is_mapping, with_coordinates
-from meanprocess.maps._overlap import Support
 from meanprocess.maps._packing import Packing
 from meanprocess.maps._regions import Regions
+from meanprocess.maps._support import Support
 from meanprocess.maps._variables import as_numbers, grid_variables, is_regions
 
 _KEPT_ATTRIBUTES = ("units", "long_name", "standard_name")
@@ -126,7 +126,7 @@ def _column(table: Any, name: str, role: str) -> Any:
 
 def _table(data: xr.DataArray, frame: Frame) -> Array:
     values = Packing.of(data)(frame.arrange(data).to_numpy())
-    return np.ascontiguousarray(values.reshape(-1, np.prod(frame.grid.shape)).T)
+    return np.ascontiguousarray(values.reshape(-1, frame.grid.size).T)
 
 
 def _other_coordinates(data: xr.DataArray, frame: Frame, source: Any) -> xr.Dataset:

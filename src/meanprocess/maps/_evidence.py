@@ -11,9 +11,9 @@ from meanprocess.downscaling._observed import Observed
 from meanprocess.downscaling._quantity import Quantity
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.maps._coarse import Coarse
-from meanprocess.maps._overlap import no_overlap
 from meanprocess.maps._reader import Reader
 from meanprocess.maps._regions import Regions
+from meanprocess.maps._support import no_overlap
 from meanprocess.maps._survey import Survey
 
 WHOLE = 0.995
@@ -83,9 +83,7 @@ def _report_losses(coarse: Coarse, values: Array, kind: str, survey: Survey, cut
                 "zero and a covariate. Correct the weights, or mark the value as missing."
             )
         if lost.any():
-            warn(
-                f"{coarse.names(np.flatnonzero(lost))} of coarse lie outside fine, so their {kind}s are not in the result."
-            )
+            warn(f"{coarse.names(np.flatnonzero(lost))} of coarse lie outside fine, and are not in the result.")
     if (cells := np.flatnonzero(cut & valued)).size:
         warn(
             f"{cells.size} of the coarse cells stick out of fine's extent: {coarse.names(cells)}. "

@@ -14,10 +14,10 @@ from meanprocess.downscaling._options import MOST_CLASSES
 from meanprocess.errors import InputError, listing, unknown
 from meanprocess.maps._frame import Frame
 from meanprocess.maps._grid import Window
-from meanprocess.maps._overlap import Support
 from meanprocess.maps._packing import Packing
 from meanprocess.maps._regions import Regions
 from meanprocess.maps._resample import onto_frame
+from meanprocess.maps._support import Support
 from meanprocess.maps._variables import Variable, as_numbers, finest, grid_variables, is_regions
 
 
@@ -46,7 +46,7 @@ class Fine:
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.support.shape))
+        return self.support.size
 
     def stored(self, windows: Sequence[Window]) -> list[list[Any]]:
         """Each window of each array, still chunked if it was."""
@@ -162,7 +162,7 @@ def _coded(data: xr.DataArray, name: str) -> tuple[xr.DataArray, dict[Any, float
         classes = {value: value for value in values[np.isfinite(values)].tolist()}
     if len(classes) > MOST_CLASSES:
         raise InputError(
-            f"{name!r} is a label with {len(classes)} classes, and the limit is {MOST_CLASSES}. Merge some, or leave it out."
+            f"{name!r} has {len(classes)} classes, and the limit is {MOST_CLASSES}. Merge some, or leave it out."
         )
     return data, classes
 

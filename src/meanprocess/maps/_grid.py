@@ -30,12 +30,16 @@ class Grid(ABC):
     def shape(self) -> tuple[int, int]: ...
 
     @abstractmethod
-    def coordinates(self, rows: Array, columns: Array) -> tuple[Array, Array]:
+    def coordinates(self, rows: Array | Indices, columns: Array | Indices) -> tuple[Array, Array]:
         """x and y at fractional rows and columns, which broadcast."""
 
     @abstractmethod
     def locate(self, x: Array, y: Array) -> tuple[Array, Array]:
         """Fractional rows and columns, which run on past the grid's edges."""
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
 
     @property
     def whole(self) -> Window:
@@ -90,7 +94,7 @@ class StraightGrid(Grid):
     def shape(self) -> tuple[int, int]:
         return self.y.size, self.x.size
 
-    def coordinates(self, rows: Array, columns: Array) -> tuple[Array, Array]:
+    def coordinates(self, rows: Array | Indices, columns: Array | Indices) -> tuple[Array, Array]:
         x = _through(np.arange(self.x_edges.size), self.x_edges, columns)
         x, y = np.broadcast_arrays(x, _through(np.arange(self.y_edges.size), self.y_edges, rows))
         return x, y
@@ -114,7 +118,7 @@ class StraightGrid(Grid):
         return np.outer(np.radians(heights[window[0]]), np.radians(np.diff(self.x_edges)[window[1]])).ravel()
 
 
-def _through(knots: Array | Indices, values: Array | Indices, at: Array) -> Array:
+def _through(knots: Array | Indices, values: Array | Indices, at: Array | Indices) -> Array:
     return np.asarray(make_interp_spline(knots, values, k=1)(at))
 
 
@@ -140,7 +144,7 @@ class CurvedGrid(Grid):
     def _tree(self) -> Any:
         return KDTree(self._mesh.reshape(self.x.size, -1))
 
-    def _bilinear(self, rows: Array, columns: Array) -> tuple[Array, Array, Array]:
+    def _bilinear(self, rows: Array | Indices, columns: Array | Indices) -> tuple[Array, Array, Array]:
         """The mesh between its points, and its slopes along rows and along columns."""
         i, j = (
             np.floor(at - 0.5).clip(0, n - 2).astype(int) for at, n in zip((rows, columns), self.shape, strict=True)
@@ -150,13 +154,13 @@ class CurvedGrid(Grid):
         twist = mesh[i + 1, j + 1] - mesh[i, j] - up - right
         return mesh[i, j] + u * up + v * right + u * v * twist, up + v * twist, right + u * twist
 
-    def coordinates(self, rows: Array, columns: Array) -> tuple[Array, Array]:
+    def coordinates(self, rows: Array | Indices, columns: Array | Indices) -> tuple[Array, Array]:
         points = self._bilinear(rows, columns)[0]
         return off_sphere(points) if self.angular else (points[..., 0], points[..., 1])
 
     def locate(self, x: Array, y: Array) -> tuple[Array, Array]:
         goal = self._lift(x, y)
-        placed = np.isfinite(goal).all(axis=-1)
+        placed = np.asarray(np.isfinite(goal).all(axis=-1))
         goal = np.where(placed[..., None], goal, self._mesh[0, 0])
         start = np.stack(np.divmod(self._tree.query(goal)[1], self.shape[1]), axis=-1) + 0.5
         index = start

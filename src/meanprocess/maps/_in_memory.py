@@ -23,11 +23,11 @@ from meanprocess.kernels import Constant, Kernel, Matern32
 from meanprocess.maps._coarse import Coarse
 from meanprocess.maps._evidence import WHOLE, check_fit, observe
 from meanprocess.maps._fine import Fine
-from meanprocess.maps._overlap import Support, no_overlap, spots
 from meanprocess.maps._reader import Block, Reader
 from meanprocess.maps._result import Canvas
 from meanprocess.maps._scenes import scenes_of
 from meanprocess.maps._sheets import Piece
+from meanprocess.maps._support import Support, no_overlap, spots
 from meanprocess.maps._survey import survey
 from meanprocess.process._links import Link
 
@@ -93,7 +93,7 @@ def _predict(
         field = field.widened(shift_spread(unsupported, problem.observed.scale)) if method == "auto" else field
         outputs["_unsupported"] = np.broadcast_to(unsupported[:, None, None], (unsupported.size, slices.size, 1))
     amounts = amounts if maps.onto is None else amounts * np.nan
-    return Piece(asked.index, outputs | finish(field, targets, asked.size, amounts, np.arange(len(amounts)), request))
+    return Piece(asked.flat, outputs | finish(field, targets, asked.size, amounts, np.arange(len(amounts)), request))
 
 
 def _read(supports: Sequence[Support], fine: Fine, extrapolate: bool) -> Block:
@@ -108,7 +108,7 @@ def _read(supports: Sequence[Support], fine: Fine, extrapolate: bool) -> Block:
     if not mass.nnz:
         raise no_overlap(supports[-1], fine.support, ("mediator" if rest else "coarse", fine.role))
     kept = np.flatnonzero(extrapolate | (mass.sum(axis=0) > 0))
-    return Block(Units(first.units.points, mass, home).take(kept), first.index[kept], first.size[kept], first.reached)
+    return Block(Units(first.units.points, mass, home).take(kept), first.flat[kept], first.size[kept], first.reached)
 
 
 def _mediated(
@@ -126,7 +126,7 @@ def _mediated(
     own = _read([coarse.support], linking, True)
     levels = np.full((n_coarse + linking.size, own.units.points.shape[1] - n_position), np.nan)
     levels[:n_coarse] = cell_means(own.units.weights, own.units.points[:, n_position:])
-    levels[n_coarse + own.index] = own.units.points[:, n_position:]
+    levels[n_coarse + own.flat] = own.units.points[:, n_position:]
     values = np.vstack([coarse.values[:, slices], np.full((linking.size, slices.size), np.nan)])
     valued, known = np.isfinite(values).any(axis=1), np.isfinite(levels).all(axis=1)
 

@@ -49,7 +49,7 @@ def downscale_matched(
         for scene, found in zip(scenes, surveys, strict=True)
     ]
     # A step with no value, or all under cloud, is missing in the result. If every step is, the checks say why.
-    studies, numbers = [], np.flatnonzero(usable) if any(usable) else [0]
+    studies, numbers = [], np.flatnonzero(usable).tolist() if any(usable) else [0]
     for number in numbers:
         check_fit(coarse, reader, surveys[number])
         studies.append(

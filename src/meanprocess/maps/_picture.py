@@ -13,8 +13,8 @@ from meanprocess._types import Array
 from meanprocess.maps._coarse import read_coarse
 from meanprocess.maps._globe import move_shapes, reproject, turns, wrapped
 from meanprocess.maps._grid import Grid
-from meanprocess.maps._overlap import Support, with_known_width
 from meanprocess.maps._regions import Regions
+from meanprocess.maps._support import Support, with_known_width
 from meanprocess.maps._variables import grid_variables, is_regions
 from meanprocess.plots._maps import Panel, draw_maps
 
@@ -125,7 +125,7 @@ class _View:
 
     def _in_sight(self, grid: Grid) -> tuple[Any, Any]:
         """The edges of the rows and columns to draw, thinned to what a picture can show."""
-        x, y = np.meshgrid(np.linspace(*self.extent[[0, 2]], 60), np.linspace(*self.extent[[1, 3]], 60))
+        x, y = np.meshgrid(*np.linspace(self.extent[:2], self.extent[2:], 60).T)
         edges = []
         for at, size in zip(grid.locate(*reproject(x, y, self.crs, grid.crs)), grid.shape, strict=True):
             margin = 1 + (np.nanmax(at) - np.nanmin(at)) / 50

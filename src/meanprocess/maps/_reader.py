@@ -16,18 +16,19 @@ from meanprocess.downscaling._units import Roles, Units
 from meanprocess.errors import InputError, listing
 from meanprocess.maps._fine import Fine, Layer
 from meanprocess.maps._grid import Window
-from meanprocess.maps._overlap import Overlap, Support, overlap
+from meanprocess.maps._overlap import overlap
 from meanprocess.maps._regions import Regions
+from meanprocess.maps._support import Overlap, Support
 
 
 class Block(NamedTuple):
-    """The units that count, with each one's flat index in the map and its whole mass.
+    """The units that count, with each one's `flat` index in the map and its whole mass.
 
     `reached` is how many units' worth of area lies in each cell, whether they count or not.
     """
 
     units: Units
-    index: Indices
+    flat: Indices
     size: Array
     reached: Array
 
@@ -107,7 +108,7 @@ class Reader:
     @cached_property
     def _precedence(self) -> Array:
         along = self.anchors @ np.array([1, 0.37, 0.61])[: self.anchors.shape[1]]
-        return np.argsort(np.argsort(along)) / along.size
+        return np.asarray(np.argsort(np.argsort(along)) / along.size)
 
 
 def _columns(layer: Layer, values: Array) -> Array:

@@ -38,8 +38,8 @@ class Regions:
             )
         if (bad := np.flatnonzero(~shapely.is_valid(shapes))).size:
             raise InputError(
-                f"{role} has invalid geometry in {listing(regions.names(bad))} ({shapely.is_valid_reason(shapes[bad[0]])}). "
-                "Repair it with make_valid(method='structure', keep_collapsed=False), or ogr2ogr -makevalid."
+                f"{role} has invalid geometry in {listing(regions.names(bad))} "
+                f"({shapely.is_valid_reason(shapes[bad[0]])}). Repair it with make_valid(method='structure')."
             )
         if regions.angular and np.abs(regions.extent[1::2]).max() > 90.001:
             raise InputError(f"{role} is said to be in degrees, but its y is beyond ±90. Set its true CRS.")
@@ -56,6 +56,10 @@ class Regions:
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.shapes), 1
+
+    @property
+    def size(self) -> int:
+        return len(self.shapes)
 
     @property
     def whole(self) -> Window:
@@ -79,7 +83,8 @@ class Regions:
     def _positions(self) -> Array:
         # Part by part, because the parts of one region may lie on both sides of the date line.
         parts, owner = shapely.get_parts(self.shapes, return_index=True)
-        places = position(*shapely.get_coordinates(shapely.centroid(parts)).T, self.crs, self.angular)
+        x, y = shapely.get_coordinates(shapely.centroid(parts)).T
+        places = position(x, y, self.crs, self.angular)
         sizes = np.ones(len(parts)) if self.are_points else shapely.area(parts)
         return np.column_stack([np.bincount(owner, sizes * along) / np.bincount(owner, sizes) for along in places.T])
 

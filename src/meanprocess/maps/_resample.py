@@ -11,8 +11,8 @@ from meanprocess.errors import InputError
 from meanprocess.maps._frame import Frame
 from meanprocess.maps._globe import reproject
 from meanprocess.maps._grid import Grid
-from meanprocess.maps._overlap import check_both_placed, no_overlap
 from meanprocess.maps._packing import Packing
+from meanprocess.maps._support import check_both_placed, no_overlap
 from meanprocess.maps._variables import Variable
 
 _SAMPLES_AT_ONCE = 2**20

@@ -24,7 +24,7 @@ _STALE = ("bounds", "climatology", "_FillValue", "actual_range")
 
 
 class Canvas:
-    """Lays pieces out as the user's rows and columns run, in arrays of shape (n_values, n_slices, n_rows, n_columns)."""
+    """Lays pieces out in the user's order, in arrays of shape (n_values, n_slices, n_rows, n_columns)."""
 
     def __init__(self, fine: Fine, n_slices: int, request: Request) -> None:
         self.shape, self.n_slices, self.outputs = fine.support.shape, n_slices, request.outputs
@@ -35,7 +35,7 @@ class Canvas:
         height, width = rows.stop - rows.start, columns.stop - columns.start
         arrays = {key: np.full((size, self.n_slices, height, width), np.nan) for key, size in self.outputs.items()}
         for piece in pieces:
-            row, column = np.divmod(piece.index, self.shape[1])
+            row, column = np.divmod(piece.flat, self.shape[1])
             row, column = self.order[0][row] - rows.start, self.order[1][column] - columns.start
             inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
             for key, values in piece.outputs.items():

@@ -50,7 +50,8 @@ def _aligned(array: xr.DataArray, name: str, coarse: Coarse, role: str) -> xr.Da
         elif wanted is None or offered is None:
             if array.sizes[dim] != coarse.sizes[dim]:
                 raise InputError(
-                    f"{dim!r} has {coarse.sizes[dim]} steps in coarse, but {array.sizes[dim]} in {name!r}. Select the same ones."
+                    f"{dim!r} has {coarse.sizes[dim]} steps in coarse, but {array.sizes[dim]} in {name!r}. "
+                    "Select the same ones."
                 )
         else:
             # By their text, so that one date matches itself on any calendar.

@@ -12,9 +12,9 @@ def run_all(work: Callable[..., Result], shared: Any, jobs: Sequence[tuple[Any, 
     """`work(shared, *job)` for each job. If `lazy`, the jobs hold chunked arrays."""
     if not lazy:
         return list(thread_map(lambda job: work(shared, *job), jobs))
-    import dask
+    from dask.base import compute
 
-    return list(dask.compute(*defer_all(work, shared, jobs)))
+    return list(compute(*defer_all(work, shared, jobs)))
 
 
 def defer_all(work: Callable[..., Any], shared: Any, jobs: Sequence[tuple[Any, ...]]) -> list[Any]:

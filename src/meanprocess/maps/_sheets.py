@@ -27,9 +27,9 @@ MOST_UNITS_IN_VIEW = 40_000_000
 
 
 class Piece(NamedTuple):
-    """Outputs by suffix, of shape (n_units, n_slices, n_values), for the units at this flat `index`."""
+    """Outputs by suffix, of shape (n_units, n_slices, n_values), for the units at this `flat` index."""
 
-    index: Indices
+    flat: Indices
     outputs: dict[str, Array]
 
 
@@ -105,10 +105,10 @@ def predict_sheet(
     units, read = block.units.within(sheet.cells)
     own = np.isin(block.units.home[read], sheet.cells[sheet.own])
     wanted = np.flatnonzero(own | (units.mass.T @ sheet.kept.astype(np.float64) > 0))
-    index, size, own = block.index[read[wanted]], block.size[read[wanted]], own[wanted]
+    index, size, own = block.flat[read[wanted]], block.size[read[wanted]], own[wanted]
     del block
     draws = PriorDraws(model, request.draws, (request.seed, sheet.first_slice), sheet.cells) if request.draws else None
-    tiles = prepare_tiles(model, sheet.observed, sheet.layout, units, precision(np.prod(reader.support.shape)), draws)
+    tiles = prepare_tiles(model, sheet.observed, sheet.layout, units, precision(reader.support.size), draws)
     units = units.take(wanted)
     field = predict_field(tiles, sheet.layout, units, sheet.observed.exact & sheet.kept[:, None], advance)
     outputs = finish(field, units, size, np.where(sheet.kept[:, None], sheet.amounts, np.nan), sheet.cells, request)

@@ -44,7 +44,7 @@ def grid_variables(source: Any, role: str, *, bands: Hashable | None = "band") -
 
 
 def finest(variables: dict[str, Variable]) -> Variable:
-    return max(variables.values(), key=lambda variable: int(np.prod(variable.frame.grid.shape)))
+    return max(variables.values(), key=lambda variable: variable.frame.grid.size)
 
 
 def _split(name: str, variable: Variable, bands: Hashable | None) -> dict[str, Variable]:

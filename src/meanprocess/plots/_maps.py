@@ -44,7 +44,7 @@ def draw_maps(
     ):
         alike = [each.values[np.isfinite(each.values)] for each in panels if each.label == panel.label]
         # A few extreme pixels would wash out all the rest.
-        ends = np.array([np.percentile(each, [0.5, 99.5]) for each in alike if each.size] or [[0, 1]])
+        ends = np.array([np.percentile(each, [0.5, 99.5]) for each in alike if each.size] or [np.arange(2.0)])
         drawn = _draw(axes, panel, Normalize(*panel.limits or (ends.min(), ends.max())))
         bar = figure.colorbar(drawn, ax=axes, location="bottom", extend="both", aspect=30, pad=0.03)
         bar.set_label(literal(textwrap.fill(panel.label, 55)))
@@ -65,7 +65,8 @@ def _draw(axes: Axes, panel: Panel, norm: Normalize) -> Any:
         return axes.pcolormesh(*panel.corners, np.ma.masked_invalid(panel.values), rasterized=True, **colours)
     if shapely.get_type_id(panel.shapes[0]) == 0:
         size = float(np.clip(4e4 / len(panel.shapes), 1, 30))
-        return axes.scatter(*shapely.get_coordinates(panel.shapes).T, c=panel.values, s=size, linewidths=0, **colours)
+        x, y = shapely.get_coordinates(panel.shapes).T
+        return axes.scatter(x, y, c=panel.values, s=size, linewidths=0, **colours)
     outlines = [
         Path.make_compound_path(
             *(Path(shapely.get_coordinates(ring), closed=True) for ring in shapely.get_rings(shapely.get_parts(shape)))

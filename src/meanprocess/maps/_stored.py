@@ -1,0 +1,85 @@
+"""Read back what `downscale` returned, whether a grid or a table."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from meanprocess.errors import InputError, listing, unknown
+from meanprocess.maps._regions import Regions
+from meanprocess.maps._result import REGION_DIMS
+from meanprocess.maps._support import Support
+from meanprocess.maps._variables import grid_variables, is_regions
+
+
+class Stored(NamedTuple):
+    """A result's variables, with their last two axes on `support`."""
+
+    support: Support
+    variables: dict[str, xr.Variable]
+    coords: dict[Hashable, xr.Variable]
+
+
+def estimates(result: Any) -> list[str]:
+    """The variables that have a spread, the downscaled one first."""
+    if not (is_regions(result) or isinstance(result, xr.Dataset)):
+        raise InputError(f"The result is a {type(result).__name__}. Give all that downscale returned.")
+    names = sorted((name for name in result if f"{name}_std" in result), key=len)
+    own = json.loads(result.attrs.get("meanprocess_options", "{}")).get("value")
+    names = [name for name in names if name in (own, f"{own}_rate")] or names
+    if not names:
+        raise InputError(f"The result has no variable with a spread, only {listing(result)}. Give what downscale made.")
+    return names
+
+
+def chosen(result: Any, name: str) -> str:
+    if name not in estimates(result):
+        raise unknown("estimate", name, estimates(result), "the result")
+    return name
+
+
+def as_array(result: Any, name: str) -> Any:
+    if name not in result:
+        return None
+    if not is_regions(result):
+        return result[name]
+    values = np.array(result[name].tolist(), np.float64)
+    lead = ["draw"] * name.endswith("_draws") + ["quantile"] * name.endswith("_quantiles")
+    dims = result.attrs.get("dimensions", {}).get(name) or [
+        *lead,
+        *(f"dim_{i}" for i in range(values.ndim - 1 - len(lead))),
+    ]
+    units = result.attrs.get("units", {}).get(name)
+    return xr.DataArray(values, dims=[REGION_DIMS[0], *dims], attrs={"units": units} if units else {})
+
+
+def read_stored(result: Any) -> Stored:
+    wanted = [
+        name + suffix for name in estimates(result) for suffix in ("", "_std", "_quantiles", "_draws", "_weights")
+    ]
+    if is_regions(result):
+        steps = result.attrs.get("coordinates", {})
+        names = [name for name in wanted if name in result and ("quantile" in steps or not name.endswith("_quantiles"))]
+        variables = {
+            name: as_array(result, name).expand_dims(REGION_DIMS[1]).transpose(..., *REGION_DIMS).variable
+            for name in names
+        }
+        return Stored(
+            Regions.of(result, "result", points=True),
+            variables,
+            {dim: xr.Variable(dim, each) for dim, each in steps.items()},
+        )
+    found = grid_variables(result, "result", bands=None)
+    frame = found[wanted[0]].frame
+    coords = {
+        name: coord.variable
+        for name, coord in result.coords.items()
+        if name not in frame.coords and not {*coord.dims} & {*frame.dims}
+    }
+    return Stored(
+        frame.grid, {name: frame.arrange(found[name].data).variable for name in wanted if name in found}, coords
+    )
