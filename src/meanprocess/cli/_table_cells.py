@@ -75,7 +75,7 @@ def _refuse(cells: pd.Series, claim: str, unit: str, cure: str) -> None:
 
 
 def one_spelling(labels: pd.Series, where: str) -> pd.Series:
-    """Merge labels that differ only in letter case, spacing, Unicode form or a final stop, under the commonest spelling."""
+    """Merge labels that differ only in case, spacing, Unicode form or a final stop, under the commonest spelling."""
     commonest: dict[str, str] = {}
     counts = labels.value_counts()
     spellings = sorted(counts.index, key=lambda label: (-counts[label], label))

@@ -102,14 +102,8 @@ def _shapes(values: Array, n_bends: int) -> Callable[[slice], Array]:
     """The values themselves, then an odd and an even bend that are uncorrelated with them, at a lesser weight."""
 
     def raw(rows: slice) -> Array:
-        return np.column_stack(
-            [
-                np.ones_like(values[rows]),
-                values[rows],
-                np.tanh(2 * values[rows]),
-                np.cos(np.clip(1.2 * values[rows], -np.pi, np.pi)),
-            ]
-        )
+        v = values[rows]
+        return np.column_stack([np.ones_like(v), v, np.tanh(2 * v), np.cos(np.clip(1.2 * v, -np.pi, np.pi))])
 
     count = 1 + n_bends if np.unique(values).size > 2 else 1
     sample = raw(slice(None))[:, : count + 1]

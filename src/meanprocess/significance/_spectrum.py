@@ -12,7 +12,7 @@ from meanprocess.embeddings._landmarks import Nystroem, choose_landmarks
 from meanprocess.embeddings._pairwise import inner
 from meanprocess.kernels import Gaussian
 
-# Widths and landmarks come from the first rows, which are a random sample. A multiple of the permutations' groups.
+# Widths and landmarks come from the first rows, which are a random sample. Permuting groups keeps them first.
 GUIDE_ROWS = 2048
 _NEGLIGIBLE = 1e-5
 
