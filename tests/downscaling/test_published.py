@@ -29,7 +29,7 @@ def unmatched():
 
 def test_a_one_hot_mediator_gives_the_matched_answer(monkeypatch):
     x, bags, z, _ = rows()
-    no_ridge = Process(Linear(), noise_scales=(1e-9,))
+    no_ridge = Process(Linear())
     monkeypatch.setattr(
         _published, "regress", lambda y, means, _: (no_ridge, no_ridge.condition(Embeddings(y), means, Noise()))
     )
