@@ -13,7 +13,7 @@ from meanprocess.embeddings._landmarks import Nystroem, choose_landmarks
 from meanprocess.kernels import Gaussian
 
 # Beyond the data, the least error that is allowed for: outcome's standard deviations per mediator's.
-_DRIFT = 0.8
+_DRIFT = 1.4
 
 
 class Link:
