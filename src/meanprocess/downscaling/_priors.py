@@ -16,9 +16,8 @@ def default_kernels(scaling: Scaling, n_cells: int) -> tuple[list[Kernel], float
     place, covariates, level = scaling.roles.position, scaling.informative, Constant(1.0).fixed()
     here = [1.0] * len(place)
     if not covariates:
-        return [shape(here, variance=0.5, columns=place) + level for shape in (Matern12, Matern32)] if place else [
-            level
-        ], _SPREAD
+        shapes = (Matern12, Matern32) if place else ()
+        return [shape(here, variance=0.5, columns=place) + level for shape in shapes] or [level], _SPREAD
     alike = [2.0 * len(covariates) ** 0.5] * len(covariates)
     trend = Linear([0.3 / len(covariates)] * len(covariates), columns=covariates) + level
     if not place:
