@@ -28,7 +28,7 @@ from meanprocess.process._variational import VariationalProcess
 SCATTER = Noise(parts=(1.0,))
 _DONORS = 2
 _DONOR_DEPTH = 4
-_SHIFT_SPREAD = 1.0
+_SHIFT_SPREAD = 2.0
 _MOST_LEARNED_FROM, _MOST_EXACT, _LANDMARKS = 400, 2000, 600
 _LEAST_REACH = 0.25
 _WORRYING_SHARE = 0.12
@@ -63,7 +63,7 @@ class Mediator:
 
 
 def shift_spread(unsupported: Array, scale: Array) -> Array:
-    """Where a unit has no support, it may miss its estimate by much of what cells differ by from each other."""
+    """Where a unit has no support, it may miss its estimate by more than the cells that were seen differ."""
     return np.asarray(_SHIFT_SPREAD * np.nan_to_num(unsupported)[:, None] * scale)
 
 

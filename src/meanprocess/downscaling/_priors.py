@@ -2,10 +2,14 @@
 
 from meanprocess.downscaling._scaling import Scaling
 from meanprocess.kernels import Constant, Gaussian, Kernel, Linear, Matern12, Matern32, Matern52
+from meanprocess.kernels._stationary import Stationary
 
-# The prior standard deviation of each log hyperparameter, and how much tighter it is where there are few cells.
+# The prior standard deviation of each log hyperparameter, and how much tighter it is where the data can mislead.
 _SPREAD, _TIGHT_SPREAD = 1.5, 0.8
 _FEW_CELLS = 100
+_LEVEL = Constant(1.0).fixed()
+
+Columns = list[list[int]]
 
 
 def default_kernels(scaling: Scaling, n_cells: int) -> tuple[list[Kernel], float]:
@@ -13,24 +17,34 @@ def default_kernels(scaling: Scaling, n_cells: int) -> tuple[list[Kernel], float
 
     Coarse values say little about roughness inside a cell, so several answers to that are averaged.
     """
-    place, covariates, level = scaling.roles.position, scaling.informative, Constant(1.0).fixed()
-    here = [1.0] * len(place)
+    place, covariates = scaling.roles.position, scaling.informative
     if not covariates:
         shapes = (Matern12, Matern32) if place else ()
-        return [shape(here, variance=0.5, columns=place) + level for shape in shapes] or [level], _SPREAD
-    alike = [2.0 * len(covariates) ** 0.5] * len(covariates)
-    trend = Linear([0.3 / len(covariates)] * len(covariates), columns=covariates) + level
+        return [_surface(shape, place, 0.5) + _LEVEL for shape in shapes] or [_LEVEL], _SPREAD
     if not place:
-        return [shape(alike, variance=0.3, columns=covariates) + trend for shape in (Gaussian, Matern52)], _SPREAD
-    rough, smooth = (shape(here, variance=0.2, columns=place) + trend for shape in (Matern12, Matern32))
-    joint_rough, joint_smooth = (
-        shape(here + alike, variance=0.3, columns=place + covariates) for shape in (Matern12, Matern32)
-    )
+        return [_curve(shape, [], covariates) + _trend(covariates) for shape in (Gaussian, Matern52)], _SPREAD
+    rough, smooth = (_surface(shape, place) + _trend(covariates) for shape in (Matern12, Matern32))
+    usual = rough + _curve(Matern32, place, covariates)
     if scaling.roles.individuals and n_cells <= _FEW_CELLS:
         # A curve through a few regions' means is seldom the individuals' own, whatever the evidence says.
-        return [rough, smooth, rough + joint_smooth], _TIGHT_SPREAD
-    return [
-        rough + joint_smooth,
-        rough + Matern52(alike, variance=0.3, columns=covariates),
-        smooth + joint_rough,
-    ], _SPREAD
+        return [rough, smooth, usual], _TIGHT_SPREAD
+    mixture = [usual, rough + _curve(Matern52, [], covariates), smooth + _curve(Matern12, place, covariates)]
+    if mediators := [group for group in covariates if group in scaling.roles.mediators]:
+        # Borrowed covariates follow position and mediator, whose effects they can steal. So one model goes without.
+        without = _surface(Matern12, place) + _trend(mediators) + _curve(Matern32, place, mediators)
+        return [*mixture, without], _TIGHT_SPREAD
+    return mixture, _SPREAD
+
+
+def _surface(shape: type[Stationary], place: Columns, variance: float = 0.2) -> Kernel:
+    return shape([1.0] * len(place), variance=variance, columns=place)
+
+
+def _curve(shape: type[Stationary], place: Columns, covariates: Columns) -> Kernel:
+    """A function of the covariates, which changes from place to place if a position is given."""
+    lengths = [1.0] * len(place) + [2.0 * len(covariates) ** 0.5] * len(covariates)
+    return shape(lengths, variance=0.3, columns=place + covariates)
+
+
+def _trend(covariates: Columns) -> Kernel:
+    return Linear([0.3 / len(covariates)] * len(covariates), columns=covariates) + _LEVEL

@@ -17,12 +17,14 @@ class Roles:
 
     Position comes first, and tables have none. A label is a list of columns that are one for its class, else zero.
     `individuals` are rows, points or small polygons, which differ from their neighbours as pixels of a field do not.
+    `mediators` are those of the amounts that are known in every cell, where the other covariates may be borrowed.
     """
 
     position: list[list[int]]
     amounts: list[list[int]]
     labels: list[list[int]]
     individuals: bool = False
+    mediators: Sequence[list[int]] = ()
 
     @classmethod
     def of(cls, position: list[list[int]], classes: Sequence[int], *, individuals: bool) -> Roles:

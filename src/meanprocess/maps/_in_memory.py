@@ -164,7 +164,8 @@ def _mediated(
     if method == "auto":
         surface, width = _surface(mediator, roles.position), units.points.shape[1]
         units, targets = (_with_mediator(each, surface, n_position) for each in (units, targets))
-        roles = replace(roles, amounts=roles.amounts + [[width + column] for column in range(levels.shape[1])])
+        added = [[width + column] for column in range(levels.shape[1])]
+        roles = replace(roles, amounts=roles.amounts + added, mediators=added)
         outline = Units(
             outlines.reshape(-1, n_position),
             sparse.csr_array((used.size, outlines[..., 0].size)),
