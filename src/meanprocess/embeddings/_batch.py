@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import sparse
 
 from meanprocess._types import Array, Indices, Matrix
 
-# A block of this side, with its temporaries, stays in a core's second-level cache.
-BLOCK_SIDE = 256
+# A larger block leaves a core's second-level cache, and on a smaller one threads mostly wait for the interpreter.
+_BLOCK_BYTES = 2**20
 
 
 class Strip(NamedTuple):
@@ -39,6 +39,7 @@ class Embeddings:
     points: Array
     weights: Matrix | None = None
     mix: Array | None = None
+    _strips: dict[np.dtype, list[Strip]] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return self.n_bags if self.mix is None else len(self.mix)
@@ -72,16 +73,20 @@ class Embeddings:
         shape = (weights.shape[0], used.size)
         return Embeddings(self.points[used], sparse.csr_array((weights.data, renumbered, weights.indptr), shape))
 
-    @cached_property
-    def strips(self) -> list[Strip]:
-        """The points cut into even runs for the block loop."""
-        count = -(-len(self.points) // BLOCK_SIDE)
+    def strips(self, dtype: DTypeLike = np.float64) -> list[Strip]:
+        """The points cut into even runs for the block loop, with weights of this type."""
+        if (kind := np.dtype(dtype)) not in self._strips:
+            self._strips[kind] = self._cut(kind)
+        return self._strips[kind]
+
+    def _cut(self, dtype: np.dtype) -> list[Strip]:
+        count = -(-len(self.points) // int((_BLOCK_BYTES / dtype.itemsize) ** 0.5))
         runs = [slice(i * len(self.points) // count, (i + 1) * len(self.points) // count) for i in range(count)]
         if self.weights is None:
             return [Strip(run, run, None) for run in runs]
         if not sparse.issparse(self.weights):
-            return [Strip(run, slice(None), self.weights[:, run]) for run in runs]
-        by_point = self.weights.tocsc()
+            return [Strip(run, slice(None), self.weights[:, run].astype(dtype, copy=False)) for run in runs]
+        by_point = self.weights.tocsc().astype(dtype, copy=False)
         return [_sparse_strip(by_point, run) for run in runs]
 
 

@@ -8,17 +8,18 @@ from numpy.typing import DTypeLike
 
 from meanprocess._threads import thread_map, threads
 from meanprocess._types import Array
-from meanprocess.embeddings._batch import BLOCK_SIDE, Embeddings, Strip
-from meanprocess.kernels import Kernel
+from meanprocess.embeddings._batch import Embeddings, Strip
+from meanprocess.kernels import Kernel, Linear
 
-_BLOCKS_PER_TASK = 4
+_BLOCKS_PER_TASK = 2
+_POINTS_PER_GROUP = 128
 
 
 def _each_block(
-    work: Callable[[Strip, Strip], Array], a: Embeddings, b: Embeddings | None
+    work: Callable[[Strip, Strip], Array], a: list[Strip], b: list[Strip] | None
 ) -> Iterator[tuple[Strip, Strip, Array]]:
     """Apply `work` to each pair of strips. With no `b`, to one triangle of the pairs within `a`."""
-    pairs = [(left, right) for i, left in enumerate(a.strips) for right in (a.strips[i:] if b is None else b.strips)]
+    pairs = [(left, right) for i, left in enumerate(a) for right in (a[i:] if b is None else b)]
     tasks = [pairs[start : start + _BLOCKS_PER_TASK] for start in range(0, len(pairs), _BLOCKS_PER_TASK)]
     for results in thread_map(lambda task: [(*pair, work(*pair)) for pair in task], tasks):
         yield from results
@@ -36,23 +37,37 @@ def inner(kernel: Kernel, a: Embeddings, b: Embeddings | None = None, *, dtype: 
 
     Single precision takes half the time, but its result must not be factorised.
     """
-    other = a if b is None else b
-    values = kernel._blocks(a.points, other.points, dtype)
+    other, terms = a if b is None else b, kernel._terms()
+    # A linear term sees only each bag's mean, so it needs no pairs of points.
+    linear = [term for term in terms if isinstance(term, Linear)]
+    products = (_bag_features(linear, a) @ _bag_features(linear, other).T).astype(dtype, copy=False)
+    if curved := [term for term in terms if not isinstance(term, Linear)]:
+        _add_pairs(products, sum(curved[1:], curved[0]), a, b)
+    return other.mixed(a.mixed(products).T).T
+
+
+def _bag_features(terms: list[Linear], a: Embeddings) -> Array:
+    # With under two columns NumPy's matmul leaves BLAS for a slow loop, so there are always spares.
+    features = np.hstack([np.zeros((len(a.points), 2)), *(term._scaled(a.points) for term in terms)])
+    return features if a.weights is None else np.asarray(a.weights @ features)
+
+
+def _add_pairs(products: Array, kernel: Kernel, a: Embeddings, b: Embeddings | None) -> None:
+    dtype = products.dtype
+    values = kernel._blocks(a.points, (a if b is None else b).points, dtype)
 
     def reduce(left: Strip, right: Strip) -> Array:
         block = values(left.points, right.points)
         if left.weights is not None:
-            block = left.weights.astype(dtype, copy=False) @ block
+            block = left.weights @ block
         if right.weights is not None:
-            block = (right.weights.astype(dtype, copy=False) @ block.T).T
+            block = (right.weights @ block.T).T
         return block
 
-    products = np.zeros((a.n_bags, other.n_bags), dtype)
-    for left, right, block in _each_block(reduce, a, b):
+    for left, right, block in _each_block(reduce, a.strips(dtype), None if b is None else b.strips(dtype)):
         products[_between(left, right)] += block
         if b is None and left is not right:
             products[_between(right, left)] += block.T
-    return other.mixed(a.mixed(products).T).T
 
 
 @threads()
@@ -73,13 +88,14 @@ def inner_gradient(kernel: Kernel, a: Embeddings, b: Embeddings | None, coeffici
         gradient = kernel.gradient(a.points[left.points], other.points[right.points], pair_weights)
         return 2 * gradient if b is None and left is not right else gradient
 
-    return sum((part for _, _, part in _each_block(contract, a, b)), np.zeros(kernel.theta.size))
+    parts = _each_block(contract, a.strips(), None if b is None else b.strips())
+    return sum((part for _, _, part in parts), np.zeros(kernel.theta.size))
 
 
 def _small_groups(a: Embeddings) -> list[slice]:
-    """Runs of embeddings that together use about one block of points, unless they all share theirs."""
+    """Runs of embeddings that together use few points, unless they all share theirs."""
     shared = a.mix is not None or isinstance(a.weights, np.ndarray)
-    step = max(1, len(a) if shared else BLOCK_SIDE * len(a) // (2 * len(a.points)))
+    step = max(1, len(a) if shared else _POINTS_PER_GROUP * len(a) // len(a.points))
     return [slice(start, start + step) for start in range(0, len(a), step)]
 
 

@@ -60,6 +60,10 @@ class Kernel(ABC):
     def _blocks(self, x: Array, y: Array, dtype: DTypeLike) -> Blocks:
         """Do the work that is per point, and return a function that gives any block of k(x, y) as a new array."""
 
+    def _terms(self) -> list[Kernel]:
+        """Kernels that add up to this one."""
+        return [self]
+
     def __call__(self, x: ArrayLike, y: ArrayLike | None = None) -> Array:
         """k(xᵢ, yⱼ), of shape (n_x, n_y). `y` is `x` by default."""
         return self._blocks(as_points(x), as_points(x if y is None else y), np.float64)(slice(None), slice(None))
@@ -111,6 +115,9 @@ class Sum(_Pair):
         fresh += other
         return fresh
 
+    def _terms(self) -> list[Kernel]:
+        return self.left._terms() + self.right._terms()
+
     def gradient(self, x: Array, y: Array, pair_weights: Array) -> Array:
         return np.concatenate([self.left.gradient(x, y, pair_weights), self.right.gradient(x, y, pair_weights)])
 
@@ -160,3 +167,6 @@ class Fixed(Kernel):
 
     def _blocks(self, x: Array, y: Array, dtype: DTypeLike) -> Blocks:
         return self.kernel._blocks(x, y, dtype)
+
+    def _terms(self) -> list[Kernel]:
+        return self.kernel._terms()
