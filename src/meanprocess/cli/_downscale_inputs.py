@@ -143,11 +143,8 @@ class Inputs:
 
 
 def _file_or_name(text: str | None) -> Source | str | None:
-    if text is None or not (
-        Path(text.rpartition(":")[0] or text).suffix and Path(text.rpartition(":")[0] or text).exists()
-    ):
-        return text
-    return Source.of(text)
+    files = [Path(each) for each in (text, text.rpartition(":")[0])] if text else []
+    return Source.of(text) if text and any(file.suffix and file.exists() for file in files) else text
 
 
 def _number_or_name(text: str) -> float | str:

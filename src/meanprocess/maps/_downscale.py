@@ -176,13 +176,9 @@ def read_maps(
 
 
 def _recorded(option: Any) -> str | float | None:
-    return (
-        option
-        if option is None or isinstance(option, str)
-        else "array"
-        if np.ndim(option) or isinstance(option, xr.Dataset)
-        else float(option)
-    )
+    if option is None or isinstance(option, str):
+        return option
+    return "array" if isinstance(option, xr.Dataset) or np.ndim(option) else float(option)
 
 
 def _check_size(coarse: Coarse, fine: Fine, request: Request, in_sheets: bool) -> None:
