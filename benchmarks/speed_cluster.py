@@ -1,6 +1,7 @@
 """Downscale a large simulated map from Zarr to Zarr on a local cluster, beside a map a tenth its size."""
 
 import argparse
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -53,6 +54,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pixels", type=int, default=25_000_000)
     pixels = parser.parse_args().pixels
+    # As the manual advises: with Dask's own setting, workers hand every block's memory back to the system.
+    os.environ |= {"MALLOC_TRIM_THRESHOLD_": "268435456", "MALLOC_MMAP_THRESHOLD_": "33554432"}
     options = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "2GB", "dashboard_address": None}
     with LocalCluster(**options) as cluster, Client(cluster) as client, tempfile.TemporaryDirectory() as folder:
         for size in (pixels // 10, pixels):

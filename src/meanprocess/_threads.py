@@ -50,7 +50,7 @@ def _controller() -> Any:
     return ThreadpoolController()
 
 
-def _thread_count(n_jobs: int | None) -> int:
+def thread_count(n_jobs: int | None) -> int:
     if n_jobs is None or n_jobs == -1:
         return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if not isinstance(n_jobs, Integral) or n_jobs < 1:
@@ -64,7 +64,7 @@ def threads(n_jobs: int | None = None) -> Iterator[None]:
 
     An enclosing block's choice stands.
     """
-    count = _thread_count(n_jobs)
+    count = thread_count(n_jobs)
     if _team.get():
         yield
         return

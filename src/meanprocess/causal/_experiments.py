@@ -5,10 +5,12 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr, logsumexp, softmax
+from scipy.special import log_ndtr, logsumexp, ndtri, softmax
 
 from meanprocess._types import Array, Indices
+from meanprocess.causal._effect import Effect
 from meanprocess.linalg import DenseFactor
+from meanprocess.process._normal import Normal
 from meanprocess.process._prior import log_density
 
 # With their prior weights, in units of the curve's own spread: how wrong the studies are, and how noisy a result is
@@ -50,10 +52,13 @@ class Belief:
         self._hypotheses = [each for each, weight in zip(hypotheses, weights, strict=True) if weight > 1e-4]
         self._weights = softmax([each.log_weight for each in self._hypotheses])
         self._spread = spread
-        means = np.array([each.mean for each in self._hypotheses])
-        variances = np.array([np.diag(each.covariance) for each in self._hypotheses])
-        self.mean: Array = self._weights @ means
-        self.std: Array = np.sqrt(self._weights @ (variances + (means - self.mean) ** 2).clip(min=0))
+        self.mean: Array = self._weights @ np.array([each.mean for each in self._hypotheses])
+
+    def std(self, at: int) -> float:
+        """That of a normal with the same 90% interval. The mixture's own is set by its least likely hypothesis."""
+        parts = [Normal(each.mean[at], max(each.covariance[at, at], 0) ** 0.5) for each in self._hypotheses]
+        lower, upper = Effect(tuple(parts), tuple(self._weights)).interval(0.9)
+        return (upper - lower) / (2 * float(ndtri(0.95)))
 
     def promise(self, tried: Indices, pending: Indices) -> Array:
         """Each dose's log expected improvement on the best so far, if pending results come out as expected.

@@ -123,7 +123,7 @@ class InterventionSearch:
         """The most promising dose, tried or not, with the `mean` and `std` of its outcome."""
         doses, belief = self._belief()
         index = int(belief.mean[: len(self._choices)].argmin())
-        return Best(doses[index], self._sign * float(belief.mean[index]), float(belief.std[index]))
+        return Best(doses[index], self._sign * float(belief.mean[index]), belief.std(index))
 
     @threads(1)
     def ask(self, n: int = 1) -> list[Any]:

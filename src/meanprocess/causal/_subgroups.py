@@ -1,5 +1,6 @@
 """A contrast within each subgroup."""
 
+import warnings
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,7 @@ from meanprocess.causal._analysis import Analysis
 from meanprocess.causal._mixture import Mixture
 from meanprocess.causal._roles import names
 from meanprocess.causal._studies import usable_rows
-from meanprocess.errors import InputError, listing, warn
+from meanprocess.errors import InputError, MeanprocessWarning, listing, warn
 
 MOST_SUBGROUPS = 100
 _MOST_AMOUNTS = 10
@@ -59,4 +60,7 @@ def _refit(whole: Analysis, members: pd.DataFrame, second: pd.DataFrame | None, 
     # The mediators may mean something else for the outcome in each subgroup, which the second study can show.
     recorded = [name for name in by if second is not None and name in second]
     roles = replace(whole.roles, shared=names([*whole.roles.shared, *recorded]))
-    return Analysis(roles, members, second, whole.settings)
+    with warnings.catch_warnings():
+        # The whole fit has counted the rows with gaps, and the table counts those that are left.
+        warnings.filterwarnings("ignore", "Dropped", MeanprocessWarning)
+        return Analysis(roles, members, second, whole.settings)

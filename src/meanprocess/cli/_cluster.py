@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from multiprocessing.pool import ThreadPool
 
+from meanprocess._threads import thread_count
 from meanprocess.cli._map_input import require_dask
 from meanprocess.errors import InputError
 
@@ -20,7 +22,8 @@ def dask_scheduler(chunked: bool, address: str | None, workers: int | None) -> I
     from distributed import Client
 
     if address is None:
-        with dask.config.set(scheduler="threads", num_workers=workers):
+        # This pool's threads do not hold up the exit after Ctrl-C, as those of Dask's own do.
+        with ThreadPool(thread_count(workers)) as pool, dask.config.set(scheduler="threads", pool=pool):
             yield
         return
     try:

@@ -65,8 +65,16 @@ def draw_curve(picture: CurvePicture, axes: Axes | None = None) -> Axes:
     axes.tick_params(labelbottom=False)
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.legend(frameon=False, fontsize="small")
-    _draw_data(picture, axes.inset_axes((0, -0.35, 1, 0.3), sharex=axes))
+    _draw_data(picture, _strip_below(axes))
     return axes
+
+
+def _strip_below(axes: Axes) -> Axes:
+    if (slot := axes.get_subplotspec()) is None:
+        return axes.inset_axes((0, -0.35, 1, 0.3), sharex=axes)
+    rows = slot.subgridspec(2, 1, height_ratios=[10, 3])
+    axes.set_subplotspec(rows[0])
+    return axes.figure.add_subplot(rows[1], sharex=axes)
 
 
 def _draw_data(picture: CurvePicture, strip: Axes) -> None:
