@@ -202,3 +202,9 @@ def test_the_figure_shows_the_curve_and_keeps_names_as_text(confounded, fuse):
     axes = model.plot([-1, 0, 1])
     axes.figure.canvas.draw()
     np.testing.assert_allclose(axes.lines[0].get_ydata(), model.predict([-1, 0, 1]))
+
+
+def test_a_label_that_only_one_row_has_is_pointed_out(classes, fuse):
+    first, second = classes
+    with pytest.warns(MeanprocessWarning, match="Only one row .* 'smal'"):
+        fuse(first.assign(x=first["x"].mask(first.index == 0, "smal")), second)

@@ -86,3 +86,9 @@ def test_expected_improvement_matches_monte_carlo():
 def test_misuse_is_refused(model, misuse, message):
     with pytest.raises(InputError, match=message):
         misuse(model)
+
+
+def test_before_any_result_the_best_dose_is_about_as_certain_as_the_studies_say(model):
+    best = told(model, []).best
+    _, (std,) = model.predict([best.dose], return_std=True)
+    assert std < best.std < model.predict(np.linspace(0, 1, 20)).std() * 2

@@ -122,3 +122,23 @@ def test_text_is_never_a_formula(tmp_path, capsys):
     assert openpyxl.load_workbook(tmp_path / "out.xlsx").active["A2"].data_type == "s"
     assert json.loads((tmp_path / "out.json").read_text()) == [{"arm [mg]": "=1+1", "p": None}]
     assert capsys.readouterr().out == "arm [mg]  p\n=1+1\n"
+
+
+ROWS = "arm,value\n" + "".join(f"{'ab'[number % 2]},{number}\n" for number in range(1, 7))
+
+
+@pytest.mark.parametrize("footer", ["Total,21", "Average:,3.5"])
+def test_a_row_that_sums_up_is_left_out(saved, footer):
+    with pytest.warns(MeanprocessWarning, match="Line 8 .* left out"):
+        table = read_table(saved(ROWS + footer), ["arm", "value"])
+    pd.testing.assert_frame_equal(table, read_table(saved(ROWS), ["arm", "value"]), check_dtype=False)
+
+
+def test_sums_with_no_caption_are_refused_and_a_mere_label_is_kept(saved):
+    with pytest.raises(InputError, match=r"Line 8 .* sums"):
+        read_table(saved(ROWS + ",21"), ["value"])
+    assert len(read_table(saved(ROWS + "average,5"), ["arm", "value"])) == 7
+
+
+def test_accents_read_alike_however_they_are_composed(saved):
+    assert read_table(saved("town\nE\u0301vora\n"), ["town"], labels=["town"])["town"].tolist() == ["\u00c9vora"]

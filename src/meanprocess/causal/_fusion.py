@@ -136,6 +136,7 @@ class CausalFusion:
             fitted = {plan: Analysis(plan, first, second, self._settings) for plan in dict.fromkeys(plans)}
             mixture = Mixture([fitted[plan] for plan in plans], weights)
             bypass = mixture.leading.bypass
+        mixture.treatment.warn_of_lone_labels()
         if bypass and bypass.pvalue < BYPASS_LEVEL:
             warn(
                 f"The {bypass.n_rows:,} rows of the first study that have {roles.outcome} contradict the assumption "

@@ -44,6 +44,10 @@ class Treatment:
         high, low = np.quantile(self.seen, [0.9, 0.1], method="nearest").tolist()
         return [[high, low] if high > low else self.spanning(2)[::-1]]
 
+    def warn_of_lone_labels(self) -> None:
+        if lone := [label for label in self.labels or [] if np.sum(self.seen == label) == 1]:
+            warn(f"Only one row has {listing([self.name])} as {listing(lone)}. Check the spelling.")
+
     def checked(self, doses: Any) -> list[Any]:
         """One dose or many, as a list of floats or of the study's own labels."""
         if isinstance(doses, pd.DataFrame):

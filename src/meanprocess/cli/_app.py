@@ -1,5 +1,6 @@
 """The commands, and what the user sees when one goes wrong. Commands import the heavy libraries when they run."""
 
+import io
 import re
 import sys
 import warnings
@@ -38,6 +39,8 @@ def _top(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and give its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         if not sys.warnoptions:
             warnings.simplefilter("ignore")

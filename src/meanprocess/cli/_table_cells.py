@@ -45,7 +45,13 @@ def as_values(cells: pd.Series, where: str, unit: str, separator: str | None) ->
 
 
 def _text(cells: pd.Series) -> pd.Series:
-    return cells.astype("string").fillna("").str.replace("[\u00a0\u202f]", " ", regex=True).str.strip()
+    return (
+        cells.astype("string")
+        .fillna("")
+        .str.normalize("NFC")
+        .str.replace("[\u00a0\u202f]", " ", regex=True)
+        .str.strip()
+    )
 
 
 def _number_pattern(point: str, thousands: str) -> str:

@@ -15,6 +15,7 @@ from zipfile import BadZipFile
 import pandas as pd
 
 from meanprocess.cli._table_cells import as_labels, as_values, folded
+from meanprocess.cli._table_totals import without_totals
 from meanprocess.errors import InputError, listing, unknown
 
 # Where several split a file equally well, the first wins: commas also occur inside values.
@@ -95,7 +96,8 @@ def read_table(
         elif header[position] or (cells.notna() & (cells != "")).any():
             name = header[position]
             read[f"{name}_{position + 1}" if not name or name in read or name in names.values() else name] = cells
-    return pd.DataFrame(read).reset_index(drop=True)
+    last = f"{table.unit.capitalize()} {table.cells.index.max()} of {file}"
+    return without_totals(pd.DataFrame(read), table.cells, last).reset_index(drop=True)
 
 
 def split_sheet(path: Path | str) -> tuple[Path, str | None]:
