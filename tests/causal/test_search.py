@@ -92,3 +92,9 @@ def test_before_any_result_the_best_dose_is_about_as_certain_as_the_studies_say(
     best = told(model, []).best
     _, (std,) = model.predict([best.dose], return_std=True)
     assert std < best.std < model.predict(np.linspace(0, 1, 20)).std() * 2
+
+
+def test_results_that_contradict_their_stated_errors_do_not_overturn_the_studies(model):
+    best = told(model, [(0.7, 1.0, 0.01), (0.7, 2.0, 0.01)]).best
+    assert best.dose == pytest.approx(0.3, abs=0.1)
+    assert best.std < 1

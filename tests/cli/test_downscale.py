@@ -163,3 +163,33 @@ def test_a_missing_extra_says_how_to_install_it(monkeypatch, capsys):
     monkeypatch.setattr("meanprocess.cli._map_input.find_spec", lambda name: None)
     assert run("downscale coarse.nc fine.tif -o out.zarr") == 2
     assert "pip install '.[dask]'" in capsys.readouterr().err
+
+
+def months(*dates):
+    coarse = xr.load_dataset("coarse.nc", decode_coords="all").drop_encoding().tas
+    steps = xr.concat([coarse + i for i in range(len(dates))], pd.DatetimeIndex(dates, name="time"))
+    steps.rio.write_crs(32618).to_netcdf("months.nc")
+
+
+def test_only_the_steps_asked_for_are_selected():
+    months("2000-01-01", "2000-10-01", "2000-11-01")
+    assert run("downscale months.nc fine.tif -o out.nc --select time=2000-11 --select time=2000-01") == 0
+    assert xr.load_dataset("out.nc").time.dt.month.values.tolist() == [1, 11]
+    assert run("downscale months.nc fine.tif -o out.nc --select time=2000-1") == 2
+    months("2000-01-01")
+    assert run("downscale months.nc fine.tif -o out.nc --select time=1987") == 2
+
+
+def test_draws_over_time_come_back_from_parquet():
+    months("2000-01-01", "2000-02-01")
+    assert run("downscale months.nc map.gpkg:tracts --covariates people --draws 4 -o out.parquet") == 0
+    assert run("exceedance out.parquet --threshold 0 -o above.parquet") == 0
+    assert np.array(gpd.read_parquet("above.parquet").tas_exceedance.tolist()).tolist() == [[1, 1]] * 16
+
+
+def test_a_geopackage_keeps_columns_whose_names_it_reserves():
+    tracts = gpd.read_file("map.gpkg", layer="tracts").assign(fid=0.5, geom="square", ADMISSIONS=7)
+    tracts.to_parquet("tracts.parquet")
+    assert run("downscale map.gpkg:counties tracts.parquet --value admissions --covariates people -o out.gpkg") == 0
+    assert open_map(Source.of("out.gpkg")).loc[0, ["fid", "geom", "ADMISSIONS"]].tolist() == [0.5, "square", 7]
+    assert "admissions" in gpd.read_file("out.gpkg")

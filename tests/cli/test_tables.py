@@ -142,3 +142,8 @@ def test_sums_with_no_caption_are_refused_and_a_mere_label_is_kept(saved):
 
 def test_accents_read_alike_however_they_are_composed(saved):
     assert read_table(saved("town\nE\u0301vora\n"), ["town"], labels=["town"])["town"].tolist() == ["\u00c9vora"]
+
+
+def test_codes_that_pandas_wrote_as_decimals_are_the_same_codes(saved):
+    codes = read_table(saved("code,n\n8.0,1\n,1\n10.0,1\n"), ["code", "n"], labels=["code"])["code"]
+    assert codes.dropna().tolist() == ["8", "10"]

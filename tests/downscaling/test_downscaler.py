@@ -109,3 +109,19 @@ def test_predict_needs_a_fit_and_the_same_columns():
         mp.Downscaler().predict(x)
     with pytest.raises(mp.InputError, match="'b' missing; 'c' extra"):
         mp.Downscaler().fit(x, bags, z).predict(x.rename(columns={"b": "c"}))
+
+
+def test_bags_in_another_order_are_matched_by_name_or_refused():
+    x, bags, z, _ = table(10, 100)
+    expected, bags = mp.Downscaler().fit(x, bags, z).predict(x), pd.Series(bags)
+    with pytest.raises(mp.InputError, match="different orders"):
+        mp.Downscaler().fit(x.sort_values("a"), bags, z)
+    by_name = mp.Downscaler().fit(x.rename(index=str), bags.rename(index=str)[::-1], z)
+    np.testing.assert_allclose(by_name.predict(x), expected)
+
+
+def test_bags_may_be_a_multi_index():
+    x, bags, z, _ = table(10, 100)
+    pairs = pd.MultiIndex.from_arrays(np.divmod(bags, 5))
+    model = mp.Downscaler().fit(x, pairs, z.set_axis(pd.MultiIndex.from_arrays(np.divmod(z.index, 5))))
+    np.testing.assert_allclose(model.predict(x), mp.Downscaler().fit(x, bags, z).predict(x))

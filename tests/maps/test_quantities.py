@@ -94,3 +94,11 @@ def test_covariates_are_aligned_in_time(scene):
         mp.downscale(coarse, height[1:])
     with pytest.raises(mp.InputError, match="3 steps along 'time', which coarse lacks"):
         mp.downscale(days[0].coarse, height)
+
+
+def test_neighbours_on_opposite_bounds_that_share_pixels_are_reported():
+    pixels, cells = (np.arange(10) + 0.5) / 10, (np.arange(4) + 0.5) / 4
+    fine = xr.DataArray(np.random.default_rng(0).random((10, 10)), {"y": pixels, "x": pixels}, name="height")
+    coarse = xr.DataArray(np.tile([0, 1, 0.5, 0.3], (4, 1)), {"y": cells, "x": cells}, name="cloud")
+    with pytest.warns(mp.MeanprocessWarning, match=r"4 coarse values are missed by up to 0\.2"):
+        mp.downscale(coarse, fine, bounds=(0, 1))

@@ -50,3 +50,18 @@ def test_validation_tells_a_useful_covariate_from_a_useless_one(scene):
     assert useless.rmse["meanprocess"] > 0.9 * useless.rmse["no covariates"]
     assert 0.7 < useful.coverage_90["meanprocess"] <= 1
     assert "one scale up" in useful.attrs["note"]
+
+
+def test_counts_that_lost_their_record_are_not_averaged(districts):
+    counties, tracts = districts
+    result = mp.downscale(counties, tracts, value="cases", kind="count", weights="people", covariates=[], draws=5)
+    result.attrs = {}
+    with pytest.raises(mp.InputError, match="average it or sum it"):
+        mp.aggregate(result, counties)
+
+
+def test_an_earlier_result_leaves_nothing_in_a_later_one(districts):
+    counties, tracts = districts
+    earlier = mp.downscale(counties, tracts, value="cases", kind="count", weights="people", covariates=[], draws=5)
+    later = mp.downscale(counties, earlier, value="cases", covariates=[])
+    assert {name for name in later if name.startswith("cases")} == {"cases", "cases_std"}

@@ -140,3 +140,8 @@ def test_rows_whose_indexes_disagree_get_a_warning():
     x = pd.Series(np.arange(10.0))
     with pytest.warns(mp.MeanprocessWarning, match="by position"):
         mp.independence_test(x, x[::-1])
+
+
+def test_labels_that_differ_in_every_row_are_refused():
+    with pytest.raises(mp.InputError, match="different label in every row"):
+        mp.independence_test([f"09:{minute:02}" for minute in range(30)], np.arange(30))

@@ -1,6 +1,6 @@
 """A dose-response curve, updated by experiments that may overrule it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
@@ -17,6 +17,8 @@ from meanprocess.process._prior import log_density
 # when its error is not given. A handful of results cannot settle either, so every choice is kept and weighted.
 _MISFITS = {0.1: 0.6, 0.5: 0.25, 2.0: 0.1, 8.0: 0.04, 64.0: 0.01}
 _NOISES = {0.001: 0.4, 0.1: 0.25, 0.4: 0.2, 1.5: 0.1, 6.0: 0.04, 24.0: 0.01}
+# The prior odds that results have such noise on top of the errors that are stated for them.
+_UNDERSTATED = 0.02
 
 
 class Results(NamedTuple):
@@ -33,6 +35,7 @@ class _Hypothesis:
     covariance: Array
     noise: float
     log_weight: float
+    understated: bool
 
 
 class Belief:
@@ -46,8 +49,9 @@ class Belief:
         hypotheses = []
         for (size, size_weight), (noise, noise_weight) in product(_MISFITS.items(), _NOISES.items()):
             prior = covariance + (size * spread) ** 2 * misfit
-            start = _Hypothesis(mean, prior, noise * spread, np.log(size_weight * noise_weight))
-            hypotheses.append(_updated(start, results))
+            for understated in {False, bool(np.isfinite(results.stds).any())}:
+                log_weight = np.log(size_weight * noise_weight * _UNDERSTATED**understated)
+                hypotheses.append(_updated(_Hypothesis(mean, prior, noise * spread, log_weight, understated), results))
         weights = softmax([each.log_weight for each in hypotheses])
         self._hypotheses = [each for each, weight in zip(hypotheses, weights, strict=True) if weight > 1e-4]
         self._weights = softmax([each.log_weight for each in self._hypotheses])
@@ -79,12 +83,13 @@ class Belief:
 def _updated(prior: _Hypothesis, results: Results) -> _Hypothesis:
     if not results.at.size:
         return prior
-    errors = np.where(np.isnan(results.stds), prior.noise, results.stds) ** 2
+    errors = np.nan_to_num(results.stds) ** 2 + (np.isnan(results.stds) | prior.understated) * prior.noise**2
     cross, surprise = prior.covariance[results.at], results.outcomes - prior.mean[results.at]
     factor = DenseFactor(cross[:, results.at] + np.diag(errors))
     alpha, explained = factor.solve(surprise), factor.whitener @ cross
     log_weight = prior.log_weight + log_density(surprise, alpha, factor.logdet, 1)
-    return _Hypothesis(prior.mean + alpha @ cross, prior.covariance - explained.T @ explained, prior.noise, log_weight)
+    covariance = prior.covariance - explained.T @ explained
+    return replace(prior, mean=prior.mean + alpha @ cross, covariance=covariance, log_weight=log_weight)
 
 
 def _log_normal_gain(z: Array) -> Array:

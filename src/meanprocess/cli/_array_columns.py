@@ -31,15 +31,24 @@ def spread(result: Any, suffix: str) -> tuple[Any, dict[str, Any]]:
         else:
             table[name] = [json.dumps(row.tolist()).replace("NaN", "null") for row in values]
             record["arrays"][name] = {}
-    if suffix == ".shp":
-        if len(table.columns) > _SHAPEFILE_COLUMNS:
-            raise InputError(
-                f"A shapefile holds {_SHAPEFILE_COLUMNS} columns, but there are {len(table.columns)}. Write .gpkg."
-            )
-        long = [name for name in table.columns if len(name.encode()) > _SHAPEFILE_NAME]
-        record["names"] = {_shortened(name, number): name for number, name in enumerate(long)}
-        table = table.rename(columns={name: short for short, name in record["names"].items()})
-    return table, record
+    if suffix == ".shp" and len(table.columns) > _SHAPEFILE_COLUMNS:
+        raise InputError(
+            f"A shapefile holds {_SHAPEFILE_COLUMNS} columns, but there are {len(table.columns)}. Write .gpkg."
+        )
+    for number, name in enumerate(_unfit(table, suffix)):
+        record["names"][_shortened(name, number) if suffix == ".shp" else f"{name}_{number}"] = name
+    return table.rename(columns={name: stored for stored, name in record["names"].items()}), record
+
+
+def _unfit(table: Any, suffix: str) -> list[str]:
+    """The names that the format cannot hold. Of two that differ only in case, the later one, the estimate's, stays."""
+    if suffix not in (".shp", ".gpkg"):
+        return []
+    names = table.columns.drop(table.geometry.name)
+    unfit = names.str.lower().duplicated(keep="last")
+    if suffix == ".gpkg":
+        return list(names[unfit | names.str.lower().isin(["fid", "geom"])])
+    return list(names[unfit | [len(name.encode()) > _SHAPEFILE_NAME for name in names]])
 
 
 def _shortened(name: str, number: int) -> str:

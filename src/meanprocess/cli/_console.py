@@ -17,6 +17,9 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
     from rich.progress import Progress
 
     console = Console(stderr=True, markup=False, highlight=False)
-    with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bar:
+    if not console.is_terminal:
+        yield lambda share: None
+        return
+    with Progress(console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=None)
         yield lambda share: bar.update(task, total=1, completed=share)

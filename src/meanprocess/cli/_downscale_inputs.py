@@ -29,7 +29,7 @@ class Inputs:
     weights: Source | str | None
     bounds: tuple[float | None, ...] | None
     noise: float | str
-    select: dict[str, str]
+    select: dict[str, list[str]]
     encoding: str
     mediator: Source | str | None
     onto: list[Source]
@@ -54,6 +54,7 @@ class Inputs:
     ) -> Inputs:
         if bad := [each for each in select or [] if "=" not in each]:
             raise InputError(f"--select takes DIM=STEP, such as time=1999-07, but was given {bad[0]!r}.")
+        steps = [each.split("=", 1) for each in select or []]
         return cls(
             Source.of(coarse),
             [Source.of(each) for each in fine],
@@ -65,7 +66,7 @@ class Inputs:
             _file_or_name(weights),
             bounds and tuple(None if each.lower() in ("none", "") else number(each, "--bounds") for each in bounds),
             _number_or_name(noise),
-            dict(each.split("=", 1) for each in select or []),
+            {dim: [step for each, step in steps if each == dim] for dim, _ in steps},
             encoding,
             _file_or_name(mediator),
             [Source.of(each) for each in onto or []],
@@ -93,7 +94,7 @@ class Inputs:
 
     def open_maps(self, chunks: int | None = None) -> dict[str, Any]:
         """Keyword arguments for `downscale`."""
-        coarse, fine = open_map(self.coarse, None, self.select), self._open_fine(self.fine, chunks)
+        coarse, fine = open_map(self.coarse, None, self.select, dated=True), self._open_fine(self.fine, chunks)
         every = [coarse, *(fine if isinstance(fine, list) else [fine])]
         if unknown := [dim for dim in self.select if not any(dim in getattr(each, "sizes", ()) for each in every)]:
             raise InputError(f"--select names {unknown[0]!r}, but no input has such a dimension.")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -54,8 +55,13 @@ def require_dask(purpose: str) -> None:
         raise InputError(f"{purpose} needs the dask extra. In a clone of meanprocess, run: pip install '.[dask]'")
 
 
-def open_map(source: Source, chunks: int | None = None, select: Mapping[str, str] | None = None) -> Any:
-    """A Dataset or a GeoDataFrame. With `chunks`, a grid is left on disk in squares of that side."""
+def open_map(
+    source: Source, chunks: int | None = None, select: Mapping[str, Sequence[str]] | None = None, *, dated: bool = False
+) -> Any:
+    """A Dataset or a GeoDataFrame. With `chunks`, a grid is left on disk in squares of that side.
+
+    A map with a single step serves for any that is selected, unless it is `dated`.
+    """
     if source.is_table:
         raise InputError(
             f"{source.path} is a plain table, but a map is needed here: NetCDF, GeoTIFF, Zarr or polygons."
@@ -69,8 +75,9 @@ def open_map(source: Source, chunks: int | None = None, select: Mapping[str, str
         if source.part not in data.data_vars:
             raise unknown("variable", source.part, data.data_vars, str(source.path))
         data = data.drop_vars([name for name in data.data_vars if name != source.part and data[name].ndim > 1])
-    for dim, step in (select or {}).items():
-        data = _selected(data, dim, step, source) if dim in data.dims else data
+    for dim, steps in (select or {}).items():
+        if dim in data.dims and (dated or data.sizes[dim] > 1):
+            data = _selected(data, dim, steps, source)
     if chunks is None:
         return data
     planes = {dim for variable in data.data_vars.values() for dim in variable.dims[-2:]}
@@ -88,23 +95,18 @@ def _attempt(source: Source, read: Any, argument: Any) -> Any:
         ) from error
 
 
-def _selected(data: Any, dim: str, step: str, source: Source) -> Any:
-    steps = data.indexes.get(dim, range(data.sizes[dim]))
-    dated = data[dim].dtype.kind in "MO"
-    chosen = [
-        i
-        for i, each in enumerate(steps)
-        if (
-            str(each).startswith(step)
-            if dated
-            else step in (str(each), f"{each:g}" if data[dim].dtype.kind == "f" else None)
-        )
-    ]
-    if not chosen and len(steps) == 1:
-        return data
-    if not chosen:
-        raise InputError(f"{source.path} has no {dim} {step}. Its steps run from {steps[0]} to {steps[-1]}.")
-    return data.isel({dim: chosen})
+def _selected(data: Any, dim: str, wanted: Sequence[str], source: Source) -> Any:
+    steps, kind = data.indexes.get(dim, range(data.sizes[dim])), data[dim].dtype.kind
+
+    def matches(step: Any, text: str) -> bool:
+        if kind in "MO":
+            return bool(re.match(rf"{re.escape(text)}\b", str(step)))
+        return text in (str(step), f"{step:g}" if kind == "f" else None)
+
+    found = {text: [i for i, step in enumerate(steps) if matches(step, text)] for text in wanted}
+    if absent := [text for text, places in found.items() if not places]:
+        raise InputError(f"{source.path} has no {dim} {absent[0]}. Its steps run from {steps[0]} to {steps[-1]}.")
+    return data.isel({dim: sorted({i for places in found.values() for i in places})})
 
 
 def _netcdf(path: Path) -> Any:

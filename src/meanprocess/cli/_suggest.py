@@ -9,6 +9,8 @@ from meanprocess.cli import _flags
 from meanprocess.cli._outputs import Output, staged
 from meanprocess.errors import InputError
 
+_ERROR_NAMES = ("std", "sd", "se", "sem", "stderr")
+
 Bounds = Annotated[tuple[str, str] | None, typer.Option(metavar="LOW HIGH", help="Default: the study's doses.")]
 Tried = Annotated[
     str | None,
@@ -55,11 +57,17 @@ def suggest(
         results = pd.DataFrame(columns=[treatment, outcome, "std"])
         if tried:
             codes = [treatment] if treatment in _flags.listed(labels) else []
-            optional = [] if "std" in (treatment, outcome) else ["std"]
+            optional = [name for name in _ERROR_NAMES if name not in (treatment.lower(), outcome.lower())]
             found = read_table(
                 tried, [treatment, outcome], optional=optional, labels=codes, encoding=encoding, allow_empty=True
             )
-            results = found[[treatment, outcome, *found.columns.intersection(optional)]]
+            errors = [name for name in optional if name in found]
+            if errors and errors[0] != "std":
+                raise InputError(
+                    f"{tried} has a column {errors[0]!r}. Name it 'std' if it is each result's standard error, "
+                    "or else remove it."
+                )
+            results = found[[treatment, outcome, *errors[:1]]]
         search = InterventionSearch(flags.fit(), bounds=limits, goal=goal, random_state=seed)
         for number, (dose, result, *error) in enumerate(results.itertuples(index=False), start=1):
             try:

@@ -23,7 +23,11 @@ def as_labels(cells: pd.Series) -> pd.Series:
     """The cells as a `category` column of text."""
     text = _text(cells).str.replace(r"^'(?=[=@+-])", "", regex=True)
     # "NA" in capitals is how R writes a gap.
-    return text.mask(text.isin(["", "NA", "#N/A", "NaN"])).astype(object).astype("category")
+    text = text.mask(text.isin(["", "NA", "#N/A", "NaN"]))
+    if text.str.fullmatch(r"-?\d+\.0").all():
+        # One gap makes pandas write a whole column of codes as decimals.
+        text = text.str.removesuffix(".0")
+    return text.astype(object).astype("category")
 
 
 def as_values(cells: pd.Series, where: str, unit: str, separator: str | None) -> pd.Series:

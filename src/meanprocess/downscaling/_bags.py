@@ -152,6 +152,9 @@ def read_table_problem(
     placed: bool,
 ) -> TableProblem:
     frame = as_frame(x, "x")
+    if not isinstance(x, pd.Series | pd.DataFrame):
+        # Rows with no index pair up by position.
+        bags, weights = (each.reset_index(drop=True) if hasattr(each, "iloc") else each for each in (bags, weights))
     covariates = Covariates.fit(frame, [labels] if isinstance(labels, str) else labels, placed)
     table = Bags.of(frame, bags, z, mediator, weights)
     units, error = table.units(covariates(frame)), None if is_learned(noise) else table.per_bag(noise, "The noise")
@@ -171,21 +174,25 @@ def read_table_problem(
 def _by_row(given: Any, frame: pd.DataFrame, what: str) -> pd.Series:
     if isinstance(given, np.ndarray) and given.ndim > 1:
         given = given.squeeze()
+    if isinstance(given, pd.MultiIndex):
+        given = given.to_flat_index()
     try:
         column = given.squeeze(axis=1) if isinstance(given, pd.DataFrame) else pd.Series(given)
     except ValueError as error:
         raise InputError(f"{what} must be one column ({error}). Give one for each row of x.") from error
     if column.shape != (len(frame),):
         raise InputError(f"x has {len(frame)} rows, but {what} has {len(column)}. Give one for each row.")
-    if (
-        isinstance(given, pd.Series)
-        and not isinstance(frame.index, pd.RangeIndex)
-        and not column.index.equals(frame.index)
-    ):
-        # The same rows in another order are matched up, as pandas would.
-        alike = frame.index.is_unique and column.index.is_unique and frame.index.isin(column.index).all()
-        column = column.reindex(frame.index) if alike and not isinstance(column.index, pd.RangeIndex) else column
-    return column
+    indexes = column.index, frame.index
+    reordered = not column.index.equals(frame.index) and frame.index.isin(column.index).all()
+    if not (reordered and isinstance(given, pd.Series | pd.DataFrame)):
+        return column
+    # An index that only counts the rows may be their names, or may have been reset.
+    if any(index.has_duplicates or index.equals(pd.RangeIndex(len(frame))) for index in indexes):
+        raise InputError(
+            f"x and {what} have the same index in different orders. Sort them alike, or give {what} as an array to "
+            "pair the rows by position."
+        )
+    return column.reindex(frame.index)
 
 
 def _by_bag(given: Any, labels: pd.Index, what: str) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from scipy.sparse.linalg import splu
 from meanprocess._types import Array, Indices, Mask, Matrix
 from meanprocess.downscaling._observed import alike_columns
 from meanprocess.downscaling._units import normalised
+from meanprocess.errors import warn
 from meanprocess.process._links import ON_THE_BOUND, Link
 
 _MOST_STEPS = 40
@@ -43,6 +44,16 @@ def contradictions(shared: Matrix, values: Array, exact: Mask) -> Indices:
             allowed = 1e-3 * np.nanstd(values[:, slices], axis=0) + 1e-6 * np.abs(wanted).max(axis=0)
             clashing[cells] |= (missed > allowed).any(axis=1)
     return np.flatnonzero(clashing)
+
+
+def warn_of_misses(mean: Array, mass: Matrix, values: Array, exact: Mask) -> None:
+    """Bounds can make neighbours irreconcilable: one unit cannot be both all cloud and all clear."""
+    misses = np.where(exact, np.abs(normalised(mass) @ mean - values), 0)
+    if missed := int((misses > 1e-3 * np.abs(values[exact]).max(initial=1e-300)).any(axis=1).sum()):
+        warn(
+            f"{missed:,} coarse values are missed by up to {misses.max():.2g}, because they share fine units with "
+            "cells on or near a bound. Use finer units, or ones that nest in the cells."
+        )
 
 
 def conserve(latent: Array, std: Array | None, link: Link, mass: Matrix, values: Array, exact: Mask) -> None:

@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from meanprocess._threads import thread_map
 from meanprocess._types import Array, Mask
-from meanprocess.downscaling._conserve import conserve
+from meanprocess.downscaling._conserve import conserve, warn_of_misses
 from meanprocess.downscaling._layout import Layout, members
 from meanprocess.downscaling._model import Model
 from meanprocess.downscaling._observed import Observed
@@ -101,4 +101,7 @@ def predict_field(
     errors += latent[..., None]
     if exact is not None and errors.size:
         conserve(errors, None, observed.link, units.mass, observed.values, exact)
-    return Field(observed.link, latent, std, errors)
+    field = Field(observed.link, latent, std, errors)
+    if exact is not None and type(observed.link) is not Link:
+        warn_of_misses(field.mean(), units.mass, observed.values, exact)
+    return field

@@ -26,7 +26,8 @@ _VALUES_AT_ONCE = 2**24
 def aggregate(result: Any, regions: Any, *, of: str | None = None) -> Any:
     """Sum or average a result over other regions, with a spread that respects the correlation of its errors.
 
-    Means are weighted as they were in `downscale`; totals and counts are summed.
+    Means are weighted as they were in `downscale`; totals and counts are summed. A fine unit on a border is split
+    by area, so regions that cut many units get only roughly their own totals back.
 
     Parameters
     ----------
@@ -43,19 +44,23 @@ def aggregate(result: Any, regions: Any, *, of: str | None = None) -> Any:
         Like `regions`, with the variables of `result`. A region with no fine unit in it is missing.
     """
     names = estimates(result) if of is None else [chosen(result, of)]
+    kind = result.attrs.get("kind") or result[estimates(result)[0]].attrs.get("kind")
+    if kind is None:
+        raise InputError(
+            "The result has lost the record of whether to average it or sum it, as a merge or a copy to another file "
+            "can. Give it as downscale made it, or set result.attrs['kind'] to 'mean', 'total' or 'count'."
+        )
     if f"{names[0]}_draws" not in result or np.size(_first(result[f"{names[0]}_draws"])) < 2:
         raise InputError(
             "The spread of a sum depends on how errors go together. Downscale again with draws=200 (--draws)."
         )
-    stored, frame = (
-        read_stored(result),
-        None if is_regions(regions) else finest(grid_variables(regions, "regions")).frame,
-    )
+    stored = read_stored(result)
+    frame = None if is_regions(regions) else finest(grid_variables(regions, "regions")).frame
     cells = Regions.of(regions, "regions") if frame is None else with_known_width(frame.grid, stored.support)
     weights = stored.variables.get(f"{estimates(result)[0]}_weights")
     variables = {}
     for name in names:
-        summed = result.attrs.get("kind", "mean") != "mean" and name == estimates(result)[0]
+        summed = kind != "mean" and name == estimates(result)[0]
         source = [stored.variables[name], stored.variables[f"{name}_draws"]]
         mean, draws, mass = _pooled(cells, stored.support, source, None if summed else weights, summed)
         others, plane = source[0].dims[:-2], REGION_DIMS if frame is None else frame.dims
@@ -70,7 +75,8 @@ def aggregate(result: Any, regions: Any, *, of: str | None = None) -> Any:
     pooled = (
         as_regions(variables, stored.coords, regions) if frame is None else as_dataset(variables, stored.coords, frame)
     )
-    pooled.attrs |= {key: result.attrs[key] for key in ("source", "kind", "meanprocess_options") if key in result.attrs}
+    pooled.attrs |= {key: result.attrs[key] for key in ("source", "meanprocess_options") if key in result.attrs}
+    pooled.attrs["kind"] = kind
     return pooled
 
 

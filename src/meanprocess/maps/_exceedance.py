@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtr
 
-from meanprocess.errors import InputError
+from meanprocess.errors import InputError, listing, warn
 from meanprocess.maps._stored import as_array, chosen, estimates
 from meanprocess.maps._variables import is_regions
 
@@ -38,6 +38,10 @@ def exceedance(result: Any, threshold: float, *, of: str | None = None) -> Any:
     if not np.isscalar(threshold) or isinstance(threshold, str) or np.isnan(threshold):
         raise InputError(f"The threshold is {threshold!r}. Give a number.")
     options = json.loads(result.attrs.get("meanprocess_options", "{}"))
+    if of is None and not options and len({each.removesuffix("_rate") for each in estimates(result)}) > 1:
+        raise InputError(f"The result has the estimates {listing(estimates(result))}. Choose one (of= or --of).")
+    if f"{name}_draws" not in result and not options:
+        warn(f"The result has lost the record of its bounds, so the error of {name!r} is taken to be normal.")
     if f"{name}_draws" not in result and options.get("bounds", [None, None]) != [None, None]:
         raise InputError(f"{name!r} is bounded, so its error is not normal. Downscale again with draws=200 (--draws).")
     mean, std, draws = (as_array(result, name + suffix) for suffix in ("", "_std", "_draws"))

@@ -19,6 +19,8 @@ from meanprocess.maps._survey import blocks
 
 REGION_DIMS = ("__row", "__column")
 _CHUNK_VALUES = 2**22
+_SUFFIXES = [rate + part for rate in ("", "_rate") for part in ("", "_std", "_quantiles", "_draws")]
+_SUFFIXES += ["_weights", "_unsupported"]
 # Attributes that would be wrong on anything built afresh.
 _STALE = ("bounds", "climatology", "_FillValue", "actual_range")
 
@@ -119,7 +121,9 @@ def as_dataset(variables: dict[str, xr.Variable], coords: dict[Hashable, xr.Vari
 
 def as_regions(variables: dict[str, xr.Variable], coords: dict[Hashable, xr.Variable], table: Any) -> Any:
     """A copy of the table with a column for each variable, which holds an array if there are other dimensions."""
-    result = table.copy()
+    # What an earlier result left in the table would be read as part of this one.
+    earlier = [name for name in variables if f"{name}_std" in variables and f"{name}_std" in table]
+    result = table.drop(columns=[name + suffix for name in earlier for suffix in _SUFFIXES], errors="ignore")
     for name, variable in variables.items():
         values = variable.isel(__column=0).transpose("__row", ...).to_numpy()
         result[name] = values if values.ndim == 1 else list(values)

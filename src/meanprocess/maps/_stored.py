@@ -47,7 +47,7 @@ def as_array(result: Any, name: str) -> Any:
         return None
     if not is_regions(result):
         return result[name]
-    values = np.array(result[name].tolist(), np.float64)
+    values = np.array([_unnested(row) for row in result[name]], np.float64)
     lead = ["draw"] * name.endswith("_draws") + ["quantile"] * name.endswith("_quantiles")
     dims = result.attrs.get("dimensions", {}).get(name) or [
         *lead,
@@ -55,6 +55,11 @@ def as_array(result: Any, name: str) -> Any:
     ]
     units = result.attrs.get("units", {}).get(name)
     return xr.DataArray(values, dims=[REGION_DIMS[0], *dims], attrs={"units": units} if units else {})
+
+
+def _unnested(row: Any) -> Any:
+    """Parquet gives back a matrix as an array of arrays."""
+    return [_unnested(each) for each in row] if isinstance(row, np.ndarray) and row.dtype == object else row
 
 
 def read_stored(result: Any) -> Stored:

@@ -9,10 +9,11 @@ from scipy.special import ndtri
 
 from meanprocess._columns import Encoder, as_frame, pooled_frame
 from meanprocess._types import Array, Indices
-from meanprocess.errors import InputError, warn
+from meanprocess.errors import InputError, listing, warn
 
 MOST_ROWS = 10_000_000
 MOST_VALUES = 100_000_000
+_MANY = 10
 
 
 def paired(variables: Mapping[str, Any], least_rows: int, rng: np.random.Generator) -> list[Array]:
@@ -65,6 +66,12 @@ def _check_rows(what: str, count: int, least: int) -> None:
 
 def _encoded(frames: Mapping[str, pd.DataFrame]) -> list[Array]:
     encoders = {name: Encoder.fit(frame, name) for name, frame in frames.items()}
+    for name, encoder in encoders.items():
+        if unique := [each for each, found in encoder.classes.items() if len(found) == len(frames[name]) >= _MANY]:
+            raise InputError(
+                f"Column {listing(unique)} of {name} has a different label in every row, so nothing can be tested. "
+                "Leave it out if it identifies rows, or convert it to numbers."
+            )
     size = sum(len(frames[name]) * sum(map(len, encoder.groups)) for name, encoder in encoders.items())
     if size > MOST_VALUES:
         raise InputError(
