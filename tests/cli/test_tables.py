@@ -147,3 +147,11 @@ def test_accents_read_alike_however_they_are_composed(saved):
 def test_codes_that_pandas_wrote_as_decimals_are_the_same_codes(saved):
     codes = read_table(saved("code,n\n8.0,1\n,1\n10.0,1\n"), ["code", "n"], labels=["code"])["code"]
     assert codes.dropna().tolist() == ["8", "10"]
+
+
+def test_a_formula_that_failed_in_excel_is_missing(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["arm", "value"], ["a", "#DIV/0!"], ["b", 2.5]):
+        book.active.append(row)
+    book.save(tmp_path / "book.xlsx")
+    assert read_table(tmp_path / "book.xlsx", ["arm", "value"])["value"].isna().tolist() == [True, False]

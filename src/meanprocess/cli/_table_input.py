@@ -148,7 +148,7 @@ def _excel(file: Path, sheet: str | None, wanted: Sequence[str]) -> _Table | Non
         if not names:
             raise unknown("sheet", sheet, book.sheet_names, str(file))
         sheets = {name: pd.read_excel(book, name, header=None, dtype=object, na_filter=False) for name in names}
-    tops = {name: cells.head(_HEADER_WITHIN).astype(str).to_numpy().tolist() for name, cells in sheets.items()}
+    tops = {name: cells.head(_HEADER_WITHIN).map(str).to_numpy().tolist() for name, cells in sheets.items()}
     headers = {name: _header(rows, wanted) for name, rows in tops.items() if rows}
     if not headers:
         return None
