@@ -1,5 +1,6 @@
 """The treatment's values, as the user gives them."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,8 @@ class Treatment:
         return [[high, low] if high > low else self.spanning(2)[::-1]]
 
     def warn_of_lone_labels(self) -> None:
-        if lone := [label for label in self.labels or [] if np.sum(self.seen == label) == 1]:
+        counts = Counter(self.seen if self.labels else ())
+        if lone := [label for label in self.labels or [] if counts[label] == 1]:
             warn(f"Only one row has {listing([self.name])} as {listing(lone)}. Check the spelling.")
 
     def checked(self, doses: Any) -> list[Any]:

@@ -9,7 +9,7 @@ _SPREAD, _TIGHT_SPREAD = 1.5, 0.8
 _FEW_CELLS = 100
 _LEVEL = Constant(1.0).fixed()
 
-Columns = list[list[int]]
+Groups = list[list[int]]
 
 
 def default_kernels(scaling: Scaling, n_cells: int) -> tuple[list[Kernel], float]:
@@ -36,15 +36,15 @@ def default_kernels(scaling: Scaling, n_cells: int) -> tuple[list[Kernel], float
     return mixture, _SPREAD
 
 
-def _surface(shape: type[Stationary], place: Columns, variance: float = 0.2) -> Kernel:
+def _surface(shape: type[Stationary], place: Groups, variance: float = 0.2) -> Kernel:
     return shape([1.0] * len(place), variance=variance, columns=place)
 
 
-def _curve(shape: type[Stationary], place: Columns, covariates: Columns) -> Kernel:
+def _curve(shape: type[Stationary], place: Groups, covariates: Groups) -> Kernel:
     """A function of the covariates, which changes from place to place if a position is given."""
     lengths = [1.0] * len(place) + [2.0 * len(covariates) ** 0.5] * len(covariates)
     return shape(lengths, variance=0.3, columns=place + covariates)
 
 
-def _trend(covariates: Columns) -> Kernel:
+def _trend(covariates: Groups) -> Kernel:
     return Linear([0.3 / len(covariates)] * len(covariates), columns=covariates) + _LEVEL

@@ -43,8 +43,9 @@ def aggregate(result: Any, regions: Any, *, of: str | None = None) -> Any:
     GeoDataFrame or Dataset
         Like `regions`, with the variables of `result`. A region with no fine unit in it is missing.
     """
-    names = estimates(result) if of is None else [chosen(result, of)]
-    kind = result.attrs.get("kind") or result[estimates(result)[0]].attrs.get("kind")
+    every = estimates(result)
+    downscaled, names = every[0], every if of is None else [chosen(result, of)]
+    kind = result.attrs.get("kind") or result[downscaled].attrs.get("kind")
     if kind is None:
         raise InputError(
             "The result has lost the record of whether to average it or sum it, as a merge or a copy to another file "
@@ -57,10 +58,10 @@ def aggregate(result: Any, regions: Any, *, of: str | None = None) -> Any:
     stored = read_stored(result)
     frame = None if is_regions(regions) else finest(grid_variables(regions, "regions")).frame
     cells = Regions.of(regions, "regions") if frame is None else with_known_width(frame.grid, stored.support)
-    weights = stored.variables.get(f"{estimates(result)[0]}_weights")
+    weights = stored.variables.get(f"{downscaled}_weights")
     variables = {}
     for name in names:
-        summed = kind != "mean" and name == estimates(result)[0]
+        summed = kind != "mean" and name == downscaled
         source = [stored.variables[name], stored.variables[f"{name}_draws"]]
         mean, draws, mass = _pooled(cells, stored.support, source, None if summed else weights, summed)
         others, plane = source[0].dims[:-2], REGION_DIMS if frame is None else frame.dims
@@ -71,7 +72,7 @@ def aggregate(result: Any, regions: Any, *, of: str | None = None) -> Any:
             attrs = getattr(stored.variables.get(name + suffix), "attrs", {})
             variables[name + suffix] = _laid_out(xr.Variable((*lead, *others, *plane), values, attrs), frame)
         if weights is not None and not summed:
-            variables[f"{estimates(result)[0]}_weights"] = _laid_out(xr.Variable((*others, *plane), mass), frame)
+            variables[f"{downscaled}_weights"] = _laid_out(xr.Variable((*others, *plane), mass), frame)
     pooled = (
         as_regions(variables, stored.coords, regions) if frame is None else as_dataset(variables, stored.coords, frame)
     )

@@ -13,7 +13,8 @@ from meanprocess.errors import InputError, listing, warn
 
 MOST_ROWS = 10_000_000
 MOST_VALUES = 100_000_000
-_MANY = 10
+# Among fewer rows, labels can all differ by chance.
+_FEWEST_IDENTIFIERS = 10
 
 
 def paired(variables: Mapping[str, Any], least_rows: int, rng: np.random.Generator) -> list[Array]:
@@ -67,7 +68,8 @@ def _check_rows(what: str, count: int, least: int) -> None:
 def _encoded(frames: Mapping[str, pd.DataFrame]) -> list[Array]:
     encoders = {name: Encoder.fit(frame, name) for name, frame in frames.items()}
     for name, encoder in encoders.items():
-        if unique := [each for each, found in encoder.classes.items() if len(found) == len(frames[name]) >= _MANY]:
+        unique = [each for each, found in encoder.classes.items() if len(found) == len(frames[name])]
+        if unique and len(frames[name]) >= _FEWEST_IDENTIFIERS:
             raise InputError(
                 f"Column {listing(unique)} of {name} has a different label in every row, so nothing can be tested. "
                 "Leave it out if it identifies rows, or convert it to numbers."
