@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meanprocess import InputError
-from meanprocess._columns import Encoder, as_frame, pooled_frame
+from meanprocess.columns import Encoder, as_frame, pooled_frame
 
 FRAME = pd.DataFrame({"dose": [1.0, 2.0, 6.0], "arm": ["b", "a", "c"], "smokes": [True, False, True]})
 

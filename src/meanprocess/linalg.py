@@ -93,7 +93,16 @@ def pivoted_cholesky(
     return rows[: len(pivots)].T, np.array(pivots, dtype=np.intp)
 
 
+def eigen(matrix: Array) -> tuple[Array, Array]:
+    """The ascending eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
+    spectrum, directions = np.linalg.eigh(matrix)
+    return spectrum, directions
+
+
 def covariance_root(covariance: Array) -> Array:
-    """A matrix R with RRᵀ = `covariance`, which may be singular."""
-    spectrum, directions = np.linalg.eigh(covariance)
-    return np.asarray(directions * np.sqrt(spectrum.clip(min=0)))
+    """The symmetric R with RRᵀ = `covariance`, which may be singular.
+
+    Eigenvectors have arbitrary signs, which would change any draws made with them. This root has none.
+    """
+    spectrum, directions = eigen(covariance)
+    return np.asarray(directions * np.sqrt(spectrum.clip(min=0)) @ directions.T)

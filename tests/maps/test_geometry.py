@@ -6,9 +6,9 @@ import xarray as xr
 from pyproj import CRS, Transformer
 
 import meanprocess as mp
-from meanprocess.maps._frame import frame_of
-from meanprocess.maps._overlap import overlap
-from meanprocess.maps._regions import Regions
+from meanprocess.geo._frame import frame_of
+from meanprocess.geo._overlap import overlap
+from meanprocess.geo._regions import Regions
 
 ROTATED = {
     "grid_mapping_name": "rotated_latitude_longitude",

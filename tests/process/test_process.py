@@ -9,7 +9,7 @@ from meanprocess.embeddings._landmarks import choose_landmarks
 from meanprocess.kernels import Linear, Matern32, Matern52
 from meanprocess.process._noise import Noise
 from meanprocess.process._prior import Process
-from meanprocess.process._search import Observations, learn
+from meanprocess.process._search import Batch, learn
 from meanprocess.process._variational import VariationalProcess
 
 RNG = np.random.default_rng(0)
@@ -37,7 +37,7 @@ def test_conditioning_on_bags_is_the_textbook_solve():
 
 def test_search_and_prediction_match_scikit_learn():
     theirs = GaussianProcessRegressor(1.0 * sk.Matern([1.0, 1.0], nu=2.5) + sk.WhiteKernel(0.1)).fit(X, T)
-    data = Observations(Embeddings(X), T, Noise(parts=(1.0,)))
+    data = Batch(Embeddings(X), T, Noise(parts=(1.0,)))
     process, evidence = learn(Process(Matern52([1.0, 1.0]), noise_scales=(0.1,)), [data], tolerance=1e-5)
     assert evidence == pytest.approx(theirs.log_marginal_likelihood_value_, abs=1e-3)
     mean, variance = process.condition(*data[:3]).moments(Embeddings(NEW))
@@ -54,7 +54,7 @@ def test_search_and_prediction_match_scikit_learn():
     ],
 )
 def test_evidence_gradient_matches_finite_differences(process, part, count, finite_differences):
-    data = Observations(BAGS, BAGS.apply(np.c_[T, T**2]), Noise(0.01, (1.0, part)), count)
+    data = Batch(BAGS, BAGS.apply(np.c_[T, T**2]), Noise(0.01, (1.0, part)), count)
     expected = finite_differences(lambda theta: process.with_theta(theta).evidence(*data)[0], process.theta)
     np.testing.assert_allclose(process.evidence(*data)[1], expected, rtol=1e-5, atol=1e-6)
 

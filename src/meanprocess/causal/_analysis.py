@@ -17,7 +17,7 @@ from meanprocess.causal._sampling import Sampling
 from meanprocess.causal._studies import prepare
 from meanprocess.causal._variables import OutcomeStudy, TreatmentStudy
 from meanprocess.errors import InputError
-from meanprocess.process._normal import Normal
+from meanprocess.process import Normal
 
 _PUBLISHED: dict[str, Callable[[TreatmentStudy, OutcomeStudy], Curve]] = {
     "ime": IME,

@@ -7,7 +7,7 @@ from scipy.optimize import brentq
 from scipy.special import ndtr
 
 from meanprocess.errors import InputError
-from meanprocess.process._normal import Normal
+from meanprocess.process import Normal
 
 
 def no_spread() -> InputError:

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from meanprocess._columns import Encoder
 from meanprocess._types import Array
 from meanprocess.causal._variables import Variables
+from meanprocess.columns import Encoder
 from meanprocess.errors import InputError, listing, warn
 
 MOST_COLUMNS, MOST_CELLS = 300, 100_000_000

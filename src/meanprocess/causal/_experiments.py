@@ -10,7 +10,7 @@ from scipy.special import log_ndtr, logsumexp, ndtri, softmax
 from meanprocess._types import Array, Indices
 from meanprocess.causal._effect import Effect
 from meanprocess.linalg import DenseFactor
-from meanprocess.process._normal import Normal
+from meanprocess.process import Normal
 from meanprocess.process._prior import log_density
 
 # With their prior weights, in units of the curve's own spread: how wrong the studies are, and how noisy a result is

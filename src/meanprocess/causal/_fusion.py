@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from meanprocess._columns import as_frame
 from meanprocess._threads import threads
 from meanprocess._types import Seed
 from meanprocess.causal._analysis import METHODS, Analysis, Settings
@@ -22,6 +21,7 @@ from meanprocess.causal._roles import Names, Roles, joined, names
 from meanprocess.causal._sensitivity import Sensitivity, sensitivity
 from meanprocess.causal._subgroups import contrast_by
 from meanprocess.causal._summary import BYPASS_LEVEL, Summary, summarise
+from meanprocess.columns import as_frame
 from meanprocess.errors import InputError, listing, unknown, warn
 
 if TYPE_CHECKING:

@@ -8,13 +8,13 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from meanprocess._columns import Encoder, as_frame
 from meanprocess._threads import threads
 from meanprocess._types import Array, Seed
 from meanprocess.causal._graph import CausalGraph, GraphLike, as_graph
 from meanprocess.causal._options import as_seed, checked_missing
 from meanprocess.causal._roles import joined, names
 from meanprocess.causal._studies import usable_rows
+from meanprocess.columns import Encoder, as_frame
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.significance._conditional import conditional_independence_test
 from meanprocess.significance._independence import independence_test

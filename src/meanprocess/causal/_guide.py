@@ -16,7 +16,7 @@ from meanprocess.causal._priors import stage_kernel
 from meanprocess.causal._regression import regress
 from meanprocess.causal._stage import Stage
 from meanprocess.causal._variables import TreatmentStudy
-from meanprocess.embeddings._batch import Embeddings
+from meanprocess.embeddings import Embeddings
 
 _GRID_POINTS, _ERROR_QUANTILES, _FEWEST_DRAWS = 512, 256, 64
 _MOST_CONTEXTS, _CROSSED_POINTS = 128, 1000

@@ -6,14 +6,11 @@ import numpy as np
 
 from meanprocess._types import Array
 from meanprocess.causal._variables import TreatmentStudy
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.kernels import Gaussian, Kernel
+from meanprocess.embeddings import Embeddings
+from meanprocess.kernels import Gaussian, Kernel, NuclearDominant
 from meanprocess.kernels._base import Product
-from meanprocess.kernels._nuclear import NuclearDominant
 from meanprocess.linalg import DenseFactor, pivoted_cholesky
-from meanprocess.process._noise import Noise
-from meanprocess.process._prior import Process
-from meanprocess.process._search import Observations, learn
+from meanprocess.process import Batch, Noise, Process, learn
 
 MOST_LANDMARKS = 300
 
@@ -71,6 +68,6 @@ def _fit(kernel: Kernel, inputs: Array, outputs: Array, prior: NuclearDominant) 
     """Maximise −(c/2) log|Σ| − ½ tr(Σ⁻¹ K R⁻¹ K), where c counts the landmarks at which the embedding is seen."""
     landmarks = thinned(prior, outputs)
     whitened = Gaussian(prior.length_scale)(outputs, landmarks) @ DenseFactor(prior(landmarks)).whitener.T
-    observed = Observations(Embeddings(inputs), whitened, Noise(parts=(1.0,)))
+    observed = Batch(Embeddings(inputs), whitened, Noise(parts=(1.0,)))
     process, _ = learn(Process(kernel, noise_scales=(0.1,)), [observed], tolerance=0.1)
     return process.kernel, DenseFactor(process.kernel(inputs) + process.noise_scales[0] * np.eye(len(inputs)))

@@ -8,8 +8,7 @@ from meanprocess.causal._priors import link_kernel
 from meanprocess.causal._regression import regress
 from meanprocess.causal._support import Support
 from meanprocess.causal._variables import OutcomeStudy, TreatmentStudy
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.embeddings._landmarks import Nystroem, choose_landmarks
+from meanprocess.embeddings import Embeddings, Nystroem, choose_landmarks
 from meanprocess.kernels import Gaussian
 
 # Beyond the data, the least error that is allowed for: outcome's standard deviations per mediator's.

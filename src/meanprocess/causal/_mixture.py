@@ -14,7 +14,7 @@ from meanprocess.causal._estimates import Moments
 from meanprocess.causal._roles import joined
 from meanprocess.causal._treatment import Treatment, shown
 from meanprocess.errors import warn
-from meanprocess.process._normal import Normal
+from meanprocess.process import Normal
 
 SOURCES = ("first study", "second study", "both at once", "choice of graph")
 # Missing support drives an answer when it concerns this share of the units, and makes this share of the variance.

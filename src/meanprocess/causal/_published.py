@@ -12,13 +12,10 @@ from meanprocess.causal._estimates import Moments
 from meanprocess.causal._interventional import InterventionalEmbedding, Weights, thinned
 from meanprocess.causal._support import Support
 from meanprocess.causal._variables import OutcomeStudy, TreatmentStudy
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.kernels import Gaussian
-from meanprocess.kernels._nuclear import NuclearDominant
+from meanprocess.embeddings import Embeddings
+from meanprocess.kernels import Gaussian, NuclearDominant
 from meanprocess.linalg import DenseFactor
-from meanprocess.process._noise import Noise
-from meanprocess.process._prior import Process
-from meanprocess.process._search import Observations, learn
+from meanprocess.process import Batch, Noise, Process, learn
 
 
 class Parts(NamedTuple):
@@ -37,7 +34,7 @@ class IME:
         self.asked = first.mediators.beside(first.shared).points
         self.seen = second.mediators.beside(second.shared).points
         self._reach = float(np.abs(np.vstack([self.asked, self.seen])).max())
-        observed = Observations(Embeddings(self.seen), second.outcome, Noise(parts=(1.0,)))
+        observed = Batch(Embeddings(self.seen), second.outcome, Noise(parts=(1.0,)))
         width = self.seen.shape[1]
         starts = [self._outcome_prior(np.full(width, scale * width**0.5)) for scale in (0.3, 1.0)]
         fits = [learn(Process(start, noise_scales=(0.2,)), [observed], tolerance=0.1) for start in starts]

@@ -9,14 +9,10 @@ import numpy as np
 from meanprocess._threads import thread_map
 from meanprocess._types import Array, Indices
 from meanprocess.causal._estimates import Estimates, Response
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.embeddings._landmarks import Nystroem, choose_landmarks
-from meanprocess.embeddings._pairwise import inner
+from meanprocess.embeddings import Embeddings, Nystroem, choose_landmarks, inner
 from meanprocess.kernels import Kernel
 from meanprocess.linalg import DenseFactor, pivoted_cholesky
-from meanprocess.process._noise import Noise
-from meanprocess.process._prior import Process
-from meanprocess.process._search import Observations, learn
+from meanprocess.process import Batch, Noise, Process, learn
 
 _BATCH_ROWS, _MOST_BATCHES = 256, 4
 _MOST_LANDMARKS = 400
@@ -76,7 +72,7 @@ def _batches(n_rows: int, clusters: Indices | None, rng: np.random.Generator) ->
     return np.array_split(rows, -(-rows.size // _BATCH_ROWS))
 
 
-def _observed(points: Array, response: Response, clusters: Indices | None, rows: Indices) -> Observations:
+def _observed(points: Array, response: Response, clusters: Indices | None, rows: Indices) -> Batch:
     """The evidence is averaged over what the response might be, so the kernel suits all of those functions."""
     values = response(rows)
     roots = np.column_stack([values.mean, values.first, values.second])
@@ -85,7 +81,7 @@ def _observed(points: Array, response: Response, clusters: Indices | None, rows:
         kept = spectrum > 1e-5 * spectrum[-1]
         roots = directions[:, kept] * np.sqrt(spectrum[kept])
     together = () if clusters is None else (np.equal.outer(clusters[rows], clusters[rows]).astype(np.float64),)
-    return Observations(Embeddings(points[rows]), roots, Noise(parts=(1.0, *together)), 1)
+    return Batch(Embeddings(points[rows]), roots, Noise(parts=(1.0, *together)), 1)
 
 
 def _landmarks(kernel: Kernel, points: Array, typical: Array) -> Array:

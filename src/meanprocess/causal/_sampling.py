@@ -7,7 +7,7 @@ from meanprocess.causal._estimates import Estimates, Moments
 from meanprocess.causal._regression import Regression, regress
 from meanprocess.causal._support import Support
 from meanprocess.causal._variables import OutcomeStudy, TreatmentStudy
-from meanprocess.embeddings._batch import Embeddings
+from meanprocess.embeddings import Embeddings
 from meanprocess.kernels import Gaussian
 
 _DRAWS = 400

@@ -9,9 +9,7 @@ from meanprocess.causal._estimates import Estimates, Moments, Response
 from meanprocess.causal._priors import factors, stage_kernel
 from meanprocess.causal._regression import regress
 from meanprocess.causal._variables import Variables
-from meanprocess.embeddings._batch import Embeddings, bag_weights
-from meanprocess.embeddings._landmarks import Nystroem, choose_landmarks
-from meanprocess.embeddings._pairwise import inner
+from meanprocess.embeddings import Embeddings, Nystroem, bag_weights, choose_landmarks, inner
 from meanprocess.kernels import Kernel
 
 _MOST_BAGS, _MOST_ANCHORS = 400, 100

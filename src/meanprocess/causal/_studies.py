@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from meanprocess._columns import Encoder, holds_labels
 from meanprocess._types import Array, Indices
 from meanprocess.causal._encoding import check_size, encode, encoder_for
 from meanprocess.causal._roles import Roles
 from meanprocess.causal._treatment import Treatment
 from meanprocess.causal._variables import OutcomeStudy, TreatmentStudy, Variables
+from meanprocess.columns import Encoder, holds_labels
 from meanprocess.errors import InputError, listing, unknown, warn
 
 FEWEST_ROWS, MOST_ROWS = 10, 2_000_000

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from meanprocess._columns import holds_labels
 from meanprocess.causal._analysis import Analysis
 from meanprocess.causal._mixture import Mixture
 from meanprocess.causal._roles import names
 from meanprocess.causal._studies import usable_rows
+from meanprocess.columns import holds_labels
 from meanprocess.errors import InputError, MeanprocessWarning, listing, warn
 
 MOST_SUBGROUPS = 100

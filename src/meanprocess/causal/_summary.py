@@ -10,7 +10,7 @@ from meanprocess.causal._mixture import SOURCES, Answers, Mixture
 from meanprocess.causal._roles import Roles, joined
 from meanprocess.causal._treatment import shown
 from meanprocess.causal._wording import paragraph
-from meanprocess.process._normal import Normal
+from meanprocess.process import Normal
 
 BYPASS_LEVEL = 0.05
 

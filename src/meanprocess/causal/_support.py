@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from meanprocess._types import Array
-from meanprocess.embeddings._landmarks import choose_landmarks
+from meanprocess.embeddings import choose_landmarks
 
 _MOST_REFERENCES, _FEWEST_FOR_SPACING = 300, 10
 # In standard deviations. A smooth function is known this far past its last observation.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from meanprocess._columns import Encoder
 from meanprocess._types import Array
+from meanprocess.columns import Encoder
 from meanprocess.errors import InputError, listing, unknown, warn
 
 # A dose of 0 is no extrapolation from a smallest dose of 0.003: the slack is this share of the range.

@@ -14,10 +14,8 @@ from meanprocess.cli._array_columns import spread
 from meanprocess.cli._bands import flattened
 from meanprocess.cli._map_input import GEOTIFF, RECORD, require_dask
 from meanprocess.errors import InputError
-from meanprocess.maps._frame import Frame
-from meanprocess.maps._grid import StraightGrid
+from meanprocess.geo import Frame, StraightGrid, finest, grid_variables, is_regions
 from meanprocess.maps._survey import blocks
-from meanprocess.maps._variables import finest, grid_variables, is_regions
 
 _GRIDS, _POLYGONS = (
     (".nc", ".nc4", ".tif", ".tiff", ".zarr"),

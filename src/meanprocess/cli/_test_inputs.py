@@ -48,8 +48,8 @@ class Reader:
     def _from_files(self, first: str, second: str, columns: list[str]) -> list[DataFrame]:
         from pandas import Categorical, concat
 
-        from meanprocess._columns import holds_labels
         from meanprocess.cli._table_cells import one_spelling
+        from meanprocess.columns import holds_labels
 
         x = self._read(first, columns or None)
         y = self._read(second, list(x.columns), keep_others=not columns)

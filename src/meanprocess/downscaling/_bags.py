@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from meanprocess._columns import Encoder, as_frame
 from meanprocess._types import Array, Indices
+from meanprocess.columns import Encoder, as_frame
 from meanprocess.downscaling._mediation import Mediator
 from meanprocess.downscaling._options import MOST_CLASSES, checked_bounds, is_learned
 from meanprocess.downscaling._problem import Problem

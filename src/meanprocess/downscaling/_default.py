@@ -17,11 +17,10 @@ from meanprocess.downscaling._prior_draws import PriorDraws
 from meanprocess.downscaling._problem import Problem, correlation_of
 from meanprocess.downscaling._tile import Tiles
 from meanprocess.downscaling._units import Units, cell_means
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.embeddings._landmarks import choose_landmarks
+from meanprocess.embeddings import Embeddings, choose_landmarks
 from meanprocess.errors import InputError
 from meanprocess.kernels import Kernel
-from meanprocess.process._variational import VariationalProcess
+from meanprocess.process import VariationalProcess
 
 # How many stand-ins there may be in all: to learn from, to solve for exactly, and to project onto landmarks.
 _LEARNING_POINTS, _EXACT_POINTS, _PROJECTED_POINTS = 800, 2000, 200_000

@@ -12,9 +12,9 @@ import pandas as pd
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from meanprocess._columns import as_frame
 from meanprocess._threads import threads
 from meanprocess._types import Array, Indices, Seed
+from meanprocess.columns import as_frame
 from meanprocess.downscaling._amounts import finish
 from meanprocess.downscaling._bags import Bags, Covariates, read_table_problem
 from meanprocess.downscaling._mediation import shift_spread, warn_of_shift

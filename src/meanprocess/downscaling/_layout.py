@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from meanprocess._types import Array, Indices, Mask
-from meanprocess.embeddings._stand_ins import halvings
+from meanprocess.embeddings import halvings
 
 PATCH_CELLS = 110
 TILE_CELLS = 24

@@ -13,17 +13,10 @@ from meanprocess._types import Array, Indices, Mask
 from meanprocess.downscaling._model import evenly
 from meanprocess.downscaling._scaling import Scaling
 from meanprocess.downscaling._units import Roles, Units
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.embeddings._landmarks import choose_landmarks
-from meanprocess.embeddings._pairwise import inner
-from meanprocess.embeddings._stand_ins import StandIns
+from meanprocess.embeddings import Embeddings, StandIns, choose_landmarks, inner
 from meanprocess.errors import warn
 from meanprocess.kernels import Constant, Linear, Matern32
-from meanprocess.process._noise import Noise
-from meanprocess.process._posterior import Posterior
-from meanprocess.process._prior import Process
-from meanprocess.process._search import Observations, learn
-from meanprocess.process._variational import VariationalProcess
+from meanprocess.process import Batch, Noise, Posterior, Process, VariationalProcess, learn
 
 SCATTER = Noise(parts=(1.0,))
 _DONORS = 2
@@ -87,9 +80,7 @@ def regress(inputs: Array, targets: Array, position: list[list[int]]) -> tuple[P
         kernel = kernel + Matern32([0.5] * len(position), variance=0.3, columns=position)
     process, some = Process(kernel + Constant().fixed(), noise_scales=(0.05,)), np.lexsort(inputs.T)
     some = some[evenly(len(inputs), _MOST_LEARNED_FROM)]
-    process = learn(
-        process, [Observations(Embeddings(inputs[some]), targets[some], SCATTER)], spread=2.5, tolerance=0.1
-    )[0]
+    process = learn(process, [Batch(Embeddings(inputs[some]), targets[some], SCATTER)], spread=2.5, tolerance=0.1)[0]
     solver = process
     if len(inputs) > _MOST_EXACT:
         solver = VariationalProcess(

@@ -15,10 +15,9 @@ from meanprocess.downscaling._observed import Observed
 from meanprocess.downscaling._priors import default_kernels
 from meanprocess.downscaling._scaling import Scaling
 from meanprocess.downscaling._units import Roles, Units
-from meanprocess.embeddings._stand_ins import StandIns
+from meanprocess.embeddings import StandIns
 from meanprocess.kernels import Kernel
-from meanprocess.process._prior import Process
-from meanprocess.process._search import Observations, learn
+from meanprocess.process import Batch, Process, learn
 
 PATCHES = 4
 # About this many stand-ins in a patch suffice to learn from: four for each cell of a full one.
@@ -70,7 +69,7 @@ def learn_model(
     return Model(scaling, list((map if len(batches) > 1 else thread_map)(fit, starts)))
 
 
-def _batches(lesson: Lesson, scaling: Scaling, depth: int) -> Iterator[Observations]:
+def _batches(lesson: Lesson, scaling: Scaling, depth: int) -> Iterator[Batch]:
     units, observed = lesson
     stand_ins = StandIns(scaling(units), units.weights, depth, scaling.metric)
     telling = np.flatnonzero(observed.scale > 0)
@@ -81,7 +80,7 @@ def _batches(lesson: Lesson, scaling: Scaling, depth: int) -> Iterator[Observati
             # Slices of one field are far from independent, so together they count as a few.
             count = min(used.size, 3)
             values = observed.standard[np.ix_(cells, used)] * np.sqrt(count / used.size)
-            yield Observations(stand_ins.take(cells, depth), values, noise, count)
+            yield Batch(stand_ins.take(cells, depth), values, noise, count)
 
 
 def depth_for(n_bags: int, n_points: int) -> int:

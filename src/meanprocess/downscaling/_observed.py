@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from meanprocess._types import Array, Indices, Mask
+from meanprocess.process import Noise
 from meanprocess.process._links import Link
-from meanprocess.process._noise import Noise
 
 # Stand-ins are not quite their cell, so even an exact value is not forced through them.
 _LEAST_VARIANCE = 1e-6

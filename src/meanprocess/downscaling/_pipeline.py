@@ -19,7 +19,7 @@ from meanprocess.downscaling._prior_draws import PriorDraws
 from meanprocess.downscaling._spread import reported_variance
 from meanprocess.downscaling._tile import Tiles
 from meanprocess.downscaling._units import Units
-from meanprocess.embeddings._stand_ins import StandIns
+from meanprocess.embeddings import StandIns
 from meanprocess.process._links import Link
 
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from meanprocess._types import Array, Indices
 from meanprocess.downscaling._model import Model
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.kernels._base import FEATURE_COUNT
-from meanprocess.process._posterior import Posterior
+from meanprocess.embeddings import Embeddings
+from meanprocess.kernels import FEATURE_COUNT
+from meanprocess.process import Posterior
 
 _POINTS_AT_ONCE = 512
 

@@ -1,8 +1,7 @@
 """The default kernels, at the hyperparameters that are believed before any data are seen."""
 
 from meanprocess.downscaling._scaling import Scaling
-from meanprocess.kernels import Constant, Gaussian, Kernel, Linear, Matern12, Matern32, Matern52
-from meanprocess.kernels._stationary import Stationary
+from meanprocess.kernels import Constant, Gaussian, Kernel, Linear, Matern12, Matern32, Matern52, Stationary
 
 # The prior standard deviation of each log hyperparameter, and how much tighter it is where the data can mislead.
 _SPREAD, _TIGHT_SPREAD = 1.5, 0.8

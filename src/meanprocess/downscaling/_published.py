@@ -20,17 +20,10 @@ from meanprocess.downscaling._pipeline import Field, precision
 from meanprocess.downscaling._problem import Fitted, Problem, correlation_of
 from meanprocess.downscaling._scaling import Scaling
 from meanprocess.downscaling._units import Units
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.embeddings._landmarks import choose_landmarks
-from meanprocess.embeddings._pairwise import inner
-from meanprocess.embeddings._stand_ins import StandIns
+from meanprocess.embeddings import Embeddings, StandIns, choose_landmarks, inner
 from meanprocess.errors import InputError
 from meanprocess.kernels import Gaussian, Kernel, Matern32
-from meanprocess.process._noise import Noise
-from meanprocess.process._posterior import Posterior
-from meanprocess.process._prior import Process
-from meanprocess.process._search import Observations, learn
-from meanprocess.process._variational import VariationalProcess
+from meanprocess.process import Batch, Noise, Posterior, Process, VariationalProcess, learn
 
 MOST_CELLS = 2000
 INDUCING_POINTS = 200
@@ -101,7 +94,7 @@ def kriging(problem: Problem, kernel: Kernel | None) -> Posterior:
         means = problem.units.weights @ problem.scaling(problem.units)
         points = means[seen] if problem.mediator is None else mediation_operator(problem, seen) @ means[problem.donors]
     columns = position or problem.roles.covariates
-    data = Observations(Embeddings(points), problem.observed.standard[seen], _noise(problem, seen))
+    data = Batch(Embeddings(points), problem.observed.standard[seen], _noise(problem, seen))
     process = Process(kernel or Matern32([1.0] * len(columns), columns=columns), noise_scales=(0.01,))
     return learn(process, [data], tolerance=0.1)[0].condition(*data[:3])
 
@@ -142,7 +135,7 @@ def _fit_bags(
     process = Process(kernel, noise_scales=(0.01,))
     if inducing:
         process = VariationalProcess(kernel, noise_scales=(0.01,), landmarks=choose_landmarks(sketch.points, inducing))
-    process = learn(process, [Observations(sketch, values, noise)], tolerance=0.1)[0]
+    process = learn(process, [Batch(sketch, values, noise)], tolerance=0.1)[0]
     return process.condition(observed_at(_EXACT_POINTS), values, noise)
 
 

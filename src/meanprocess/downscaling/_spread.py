@@ -12,8 +12,7 @@ from meanprocess._types import Array, Indices
 from meanprocess.downscaling._layout import Tile
 from meanprocess.downscaling._scaling import CELLS_PER_UNIT
 from meanprocess.downscaling._tile import Prediction, Tiles
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.embeddings._pairwise import inner
+from meanprocess.embeddings import Embeddings, inner
 from meanprocess.kernels import Gaussian
 
 # The amplitude is read from the cells within about this many of a point, and from one imagined typical cell.

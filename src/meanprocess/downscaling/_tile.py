@@ -13,13 +13,9 @@ from meanprocess.downscaling._layout import Tile
 from meanprocess.downscaling._model import Model
 from meanprocess.downscaling._observed import Observed
 from meanprocess.downscaling._prior_draws import PriorDraws
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.embeddings._pairwise import inner
-from meanprocess.embeddings._stand_ins import StandIns
+from meanprocess.embeddings import Embeddings, StandIns, inner
+from meanprocess.process import Noise, Posterior, Process
 from meanprocess.process._links import Link
-from meanprocess.process._noise import Noise
-from meanprocess.process._posterior import Posterior
-from meanprocess.process._prior import Process
 
 _PROBE_DEPTH = 3
 _UNBENDING_STEPS = 3

@@ -17,7 +17,7 @@ from meanprocess.downscaling._options import Request
 from meanprocess.downscaling._problem import Problem
 from meanprocess.downscaling._quantity import Quantity
 from meanprocess.downscaling._units import Roles, Units, normalised
-from meanprocess.embeddings._stand_ins import StandIns
+from meanprocess.embeddings import StandIns
 from meanprocess.errors import InputError
 
 NOTE = (

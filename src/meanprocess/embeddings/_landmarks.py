@@ -1,23 +1,57 @@
-"""A few points that span a sample, and coordinates for embeddings in their span."""
+"""A few points that represent or span a sample, and coordinates for embeddings in their span."""
 
 import numpy as np
 
-from meanprocess._types import Array
+from meanprocess._types import Array, Indices
 from meanprocess.embeddings._batch import Embeddings
 from meanprocess.embeddings._pairwise import inner
 from meanprocess.kernels import Kernel
-from meanprocess.linalg import DenseFactor
+from meanprocess.linalg import DenseFactor, pivoted_cholesky
+
+_CANDIDATES = 4000
 
 
-def choose_landmarks(points: Array, count: int) -> Array:
+def even_rows(points: Array, count: int) -> Indices:
+    """Up to `count` rows at even steps from the centre outwards: a fair sample that needs no seed and no row order.
+
+    >>> even_rows(np.array([[9.0], [0.0], [4.0], [5.0], [3.0], [7.0]]), 2)
+    array([2, 0])
+    """
+    distance = np.sum((points - points.mean(axis=0)) ** 2, axis=1)
+    order = np.lexsort([*points.T.round(9), distance.round(9)])
+    count = min(count, len(points))
+    return order[((np.arange(count) + 0.5) * len(points) / count).astype(np.intp)]
+
+
+def herd(kernel: Kernel, target: Embeddings, count: int) -> Indices:
+    """Choose `count` of one embedding's points in turn, each bringing their plain average closest to it."""
+    rows = even_rows(target.points, max(_CANDIDATES, 2 * count))
+    candidates = target.points[rows]
+    attraction = inner(kernel, target, Embeddings(candidates))[0]
+    crowding = kernel.diag(candidates) / 2
+    chosen: list[int] = []
+    for size in range(1, count + 1):
+        chosen.append(int(np.argmax((attraction - crowding / size).round(12))))
+        crowding = crowding + kernel(candidates[chosen[-1:]], candidates)[0]
+        crowding[chosen[-1]] = np.inf
+    return rows[chosen]
+
+
+def choose_landmarks(points: Array, count: int, kernel: Kernel | None = None) -> Array:
     """Up to `count` distinct points, each the farthest from those before it.
 
     Landmarks drawn at random miss the thin parts of a sample, which is where questions are often asked.
+    With a fitted `kernel`, distance is its own, so that no landmark is spent on an idle column.
     The choice does not depend on the order of the rows.
 
     >>> choose_landmarks(np.array([[0.0], [4.0], [5.0], [5.0], [9.0]]), 3).ravel()
     array([5., 0., 9.])
     """
+    if kernel is not None:
+        # Far-flung candidates reach the thin places, and a fair sample the bulk.
+        pool = np.vstack([choose_landmarks(points, count), points[even_rows(points, 4 * count)]])
+        _, pivots = pivoted_cholesky(kernel.diag(pool), lambda row: kernel(pool[[row]], pool)[0], rank=count)
+        return pool[pivots]
     by_column = np.ascontiguousarray(points[np.lexsort(points.T.round(9))].T)
 
     def squared_distance(point: Array) -> Array:

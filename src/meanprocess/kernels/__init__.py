@@ -1,7 +1,11 @@
 """Kernels. They are immutable, and combine with `+` and `*`."""
 
+from meanprocess.kernels._base import FEATURE_COUNT as FEATURE_COUNT
 from meanprocess.kernels._base import Kernel
 from meanprocess.kernels._linear import Constant, Linear
+from meanprocess.kernels._nuclear import NuclearDominant as NuclearDominant
 from meanprocess.kernels._stationary import Gaussian, Matern12, Matern32, Matern52
+from meanprocess.kernels._stationary import Stationary as Stationary
 
+# The other names serve the layers above, and are not promised.
 __all__ = ["Constant", "Gaussian", "Kernel", "Linear", "Matern12", "Matern32", "Matern52"]

@@ -10,15 +10,21 @@ import xarray as xr
 
 from meanprocess._types import Array
 from meanprocess.errors import InputError, listing, warn
+from meanprocess.geo import (
+    Frame,
+    Regions,
+    Support,
+    finest,
+    grid_variables,
+    is_regions,
+    no_overlap,
+    overlap,
+    with_known_width,
+)
 from meanprocess.maps._evidence import WHOLE
-from meanprocess.maps._frame import Frame
-from meanprocess.maps._overlap import overlap
-from meanprocess.maps._regions import Regions
 from meanprocess.maps._result import REGION_DIMS, as_dataset, as_regions
 from meanprocess.maps._stored import chosen, estimates, read_stored
-from meanprocess.maps._support import Support, no_overlap, with_known_width
 from meanprocess.maps._survey import blocks
-from meanprocess.maps._variables import finest, grid_variables, is_regions
 
 _VALUES_AT_ONCE = 2**24
 

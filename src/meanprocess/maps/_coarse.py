@@ -11,11 +11,17 @@ import xarray as xr
 
 from meanprocess._types import Array, Indices
 from meanprocess.errors import InputError, listing, unknown
-from meanprocess.maps._frame import Frame, is_mapping, with_coordinates
-from meanprocess.maps._packing import Packing
-from meanprocess.maps._regions import Regions
-from meanprocess.maps._support import Support
-from meanprocess.maps._variables import as_numbers, grid_variables, is_regions
+from meanprocess.geo import (
+    Frame,
+    Packing,
+    Regions,
+    Support,
+    as_numbers,
+    grid_variables,
+    is_mapping,
+    is_regions,
+    with_coordinates,
+)
 
 _KEPT_ATTRIBUTES = ("units", "long_name", "standard_name")
 

@@ -17,6 +17,7 @@ from meanprocess._types import Seed
 from meanprocess.downscaling._options import Request, checked_bounds, checked_method, is_learned
 from meanprocess.downscaling._quantity import Quantity
 from meanprocess.errors import InputError
+from meanprocess.geo import with_known_width
 from meanprocess.kernels import Kernel
 from meanprocess.maps._coarse import Coarse, read_coarse, without_repeats
 from meanprocess.maps._fine import Fine, read_fine, read_mediator, read_onto
@@ -24,7 +25,6 @@ from meanprocess.maps._in_memory import Maps, downscale_in_memory
 from meanprocess.maps._matched import downscale_matched
 from meanprocess.maps._result import build_result
 from meanprocess.maps._scenes import scenes_of
-from meanprocess.maps._support import with_known_width
 
 MOST_CELLS = 5_000_000
 MOST_VALUES_IN_MEMORY = 1_000_000_000

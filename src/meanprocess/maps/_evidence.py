@@ -10,10 +10,9 @@ from meanprocess.downscaling._conserve import contradictions
 from meanprocess.downscaling._observed import Observed
 from meanprocess.downscaling._quantity import Quantity
 from meanprocess.errors import InputError, listing, warn
+from meanprocess.geo import Regions, no_overlap
 from meanprocess.maps._coarse import Coarse
 from meanprocess.maps._reader import Reader
-from meanprocess.maps._regions import Regions
-from meanprocess.maps._support import no_overlap
 from meanprocess.maps._survey import Survey
 
 WHOLE = 0.995

@@ -11,8 +11,8 @@ import xarray as xr
 from scipy.special import ndtr
 
 from meanprocess.errors import InputError, listing, warn
+from meanprocess.geo import is_regions
 from meanprocess.maps._stored import as_array, chosen, estimates
-from meanprocess.maps._variables import is_regions
 
 
 def exceedance(result: Any, threshold: float, *, of: str | None = None) -> Any:

@@ -12,13 +12,19 @@ import xarray as xr
 
 from meanprocess.downscaling._options import MOST_CLASSES
 from meanprocess.errors import InputError, listing, unknown
-from meanprocess.maps._frame import Frame
-from meanprocess.maps._grid import Window
-from meanprocess.maps._packing import Packing
-from meanprocess.maps._regions import Regions
-from meanprocess.maps._resample import onto_frame
-from meanprocess.maps._support import Support
-from meanprocess.maps._variables import Variable, as_numbers, finest, grid_variables, is_regions
+from meanprocess.geo import (
+    Frame,
+    Packing,
+    Regions,
+    Support,
+    Variable,
+    Window,
+    as_numbers,
+    finest,
+    grid_variables,
+    is_regions,
+    onto_frame,
+)
 
 
 class Layer(NamedTuple):

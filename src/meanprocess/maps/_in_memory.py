@@ -19,6 +19,7 @@ from meanprocess.downscaling._published import fit
 from meanprocess.downscaling._quantity import Quantity
 from meanprocess.downscaling._units import Roles, Units, cell_means, normalised
 from meanprocess.errors import InputError
+from meanprocess.geo import Support, no_overlap, spots
 from meanprocess.kernels import Constant, Kernel, Matern32
 from meanprocess.maps._coarse import Coarse
 from meanprocess.maps._evidence import WHOLE, check_fit, observe
@@ -27,7 +28,6 @@ from meanprocess.maps._reader import Block, Reader
 from meanprocess.maps._result import Canvas
 from meanprocess.maps._scenes import scenes_of
 from meanprocess.maps._sheets import Piece
-from meanprocess.maps._support import Support, no_overlap, spots
 from meanprocess.maps._survey import survey
 from meanprocess.process._links import Link
 

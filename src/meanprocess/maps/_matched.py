@@ -14,10 +14,10 @@ from meanprocess.downscaling._observed import Observed
 from meanprocess.downscaling._options import Request
 from meanprocess.downscaling._quantity import Quantity
 from meanprocess.downscaling._units import Units
+from meanprocess.geo import Window
 from meanprocess.kernels import Kernel
 from meanprocess.maps._coarse import Coarse
 from meanprocess.maps._evidence import check_fit, observe
-from meanprocess.maps._grid import Window
 from meanprocess.maps._reader import Reader
 from meanprocess.maps._result import Canvas
 from meanprocess.maps._scenes import Scene

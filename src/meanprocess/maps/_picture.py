@@ -10,12 +10,19 @@ import shapely
 from matplotlib.figure import Figure
 
 from meanprocess._types import Array
+from meanprocess.geo import (
+    Grid,
+    Regions,
+    Support,
+    grid_variables,
+    is_regions,
+    move_shapes,
+    reproject,
+    turns,
+    with_known_width,
+    wrapped,
+)
 from meanprocess.maps._coarse import read_coarse
-from meanprocess.maps._globe import move_shapes, reproject, turns, wrapped
-from meanprocess.maps._grid import Grid
-from meanprocess.maps._regions import Regions
-from meanprocess.maps._support import Support, with_known_width
-from meanprocess.maps._variables import grid_variables, is_regions
 from meanprocess.plots._maps import Panel, draw_maps
 
 _MOST_SIDE = 1500

@@ -14,11 +14,8 @@ from scipy.spatial import KDTree
 from meanprocess._types import Array, Indices, Matrix
 from meanprocess.downscaling._units import Roles, Units
 from meanprocess.errors import InputError, listing
+from meanprocess.geo import Overlap, Regions, Support, Window, overlap
 from meanprocess.maps._fine import Fine, Layer
-from meanprocess.maps._grid import Window
-from meanprocess.maps._overlap import overlap
-from meanprocess.maps._regions import Regions
-from meanprocess.maps._support import Overlap, Support
 
 
 class Block(NamedTuple):

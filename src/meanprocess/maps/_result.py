@@ -10,10 +10,9 @@ import xarray as xr
 
 from meanprocess._types import Array, Indices
 from meanprocess.downscaling._options import Request
+from meanprocess.geo import Frame, Window
 from meanprocess.maps._coarse import Coarse
 from meanprocess.maps._fine import Fine
-from meanprocess.maps._frame import Frame
-from meanprocess.maps._grid import Window
 from meanprocess.maps._sheets import Piece
 from meanprocess.maps._survey import blocks
 

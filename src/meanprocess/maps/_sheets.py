@@ -17,7 +17,7 @@ from meanprocess.downscaling._options import Request
 from meanprocess.downscaling._pipeline import precision, predict_field, prepare_tiles
 from meanprocess.downscaling._prior_draws import PriorDraws
 from meanprocess.errors import InputError
-from meanprocess.maps._grid import Window
+from meanprocess.geo import Window
 from meanprocess.maps._reader import Reader
 from meanprocess.maps._survey import Survey
 

@@ -10,10 +10,8 @@ import numpy as np
 import xarray as xr
 
 from meanprocess.errors import InputError, listing, unknown
-from meanprocess.maps._regions import Regions
+from meanprocess.geo import Regions, Support, grid_variables, is_regions
 from meanprocess.maps._result import REGION_DIMS
-from meanprocess.maps._support import Support
-from meanprocess.maps._variables import grid_variables, is_regions
 
 
 class Stored(NamedTuple):

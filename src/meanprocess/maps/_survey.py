@@ -11,8 +11,8 @@ from scipy import sparse
 
 from meanprocess._types import Array, Indices, Matrix
 from meanprocess.downscaling._conserve import sharing
+from meanprocess.geo import Window
 from meanprocess.maps._fine import Fine
-from meanprocess.maps._grid import Window
 from meanprocess.maps._reader import Reader
 from meanprocess.maps._schedule import run_all
 

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from meanprocess._types import Array
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.embeddings._pairwise import inner, squared_norms
+from meanprocess.embeddings import Embeddings, inner, squared_norms
 from meanprocess.kernels import Kernel
 from meanprocess.linalg import covariance_root
 

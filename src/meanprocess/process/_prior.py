@@ -6,8 +6,7 @@ from typing import Self
 import numpy as np
 
 from meanprocess._types import Array
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.embeddings._pairwise import inner, inner_gradient
+from meanprocess.embeddings import Embeddings, inner, inner_gradient
 from meanprocess.kernels import Kernel
 from meanprocess.linalg import DenseFactor
 from meanprocess.process._noise import Noise

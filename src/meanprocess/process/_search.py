@@ -8,14 +8,14 @@ from scipy.optimize import minimize
 
 from meanprocess._threads import thread_map, threads
 from meanprocess._types import Array
-from meanprocess.embeddings._batch import Embeddings
+from meanprocess.embeddings import Embeddings
 from meanprocess.process._noise import Noise
 from meanprocess.process._prior import Process
 
 AnyProcess = TypeVar("AnyProcess", bound=Process)
 
 
-class Observations(NamedTuple):
+class Batch(NamedTuple):
     """The arguments of `Process.evidence`."""
 
     at: Embeddings
@@ -46,7 +46,7 @@ def maximize(
 
 @threads()
 def learn(
-    process: AnyProcess, batches: Sequence[Observations], *, spread: Array | float = np.inf, tolerance: float = 0.01
+    process: AnyProcess, batches: Sequence[Batch], *, spread: Array | float = np.inf, tolerance: float = 0.01
 ) -> tuple[AnyProcess, float]:
     """Fit a process to independent batches of observations, and give the log evidence reached.
 

@@ -6,9 +6,7 @@ from typing import Self
 import numpy as np
 
 from meanprocess._types import Array
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.embeddings._landmarks import Nystroem
-from meanprocess.embeddings._pairwise import inner_gradient, squared_norms, squared_norms_gradient
+from meanprocess.embeddings import Embeddings, Nystroem, inner_gradient, squared_norms, squared_norms_gradient
 from meanprocess.linalg import LowRankFactor, covariance_root
 from meanprocess.process._noise import Noise
 from meanprocess.process._posterior import Posterior

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc
 
-from meanprocess._columns import as_frame
 from meanprocess._threads import threads
 from meanprocess._types import Array, Seed
+from meanprocess.columns import as_frame
 from meanprocess.errors import InputError
 from meanprocess.significance._dictionary import (
     Block,

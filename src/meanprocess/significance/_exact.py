@@ -9,8 +9,7 @@ import numpy as np
 
 from meanprocess._threads import thread_map
 from meanprocess._types import Array, Indices
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.embeddings._pairwise import inner
+from meanprocess.embeddings import Embeddings, inner
 from meanprocess.kernels import Kernel
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from meanprocess._columns import Encoder, as_frame, pooled_frame
 from meanprocess._types import Array, Indices
+from meanprocess.columns import Encoder, as_frame, pooled_frame
 from meanprocess.errors import InputError, listing, warn
 
 MOST_ROWS = 10_000_000

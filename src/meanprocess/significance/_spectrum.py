@@ -7,9 +7,7 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from meanprocess._types import Array
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.embeddings._landmarks import Nystroem, choose_landmarks
-from meanprocess.embeddings._pairwise import inner
+from meanprocess.embeddings import Embeddings, Nystroem, choose_landmarks, inner
 from meanprocess.kernels import Gaussian
 
 # Widths and landmarks come from the first rows, which are a random sample. Permuting groups keeps them first.

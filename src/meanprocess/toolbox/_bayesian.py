@@ -9,22 +9,15 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize_scalar
 
-from meanprocess._columns import Encoder, as_frame
 from meanprocess._threads import threads
 from meanprocess._types import Array
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.embeddings._herding import even_rows
-from meanprocess.embeddings._landmarks import choose_landmarks
-from meanprocess.embeddings._pairwise import inner
+from meanprocess.columns import Encoder, as_frame
+from meanprocess.embeddings import Embeddings, choose_landmarks, even_rows, inner
 from meanprocess.errors import InputError, listing
-from meanprocess.kernels import Constant, Gaussian
-from meanprocess.kernels._nuclear import NuclearDominant
+from meanprocess.kernels import Constant, Gaussian, NuclearDominant
 from meanprocess.linalg import DenseFactor
-from meanprocess.process._noise import Noise
-from meanprocess.process._normal import Normal
-from meanprocess.process._posterior import Posterior
+from meanprocess.process import Batch, Noise, Normal, Posterior, learn
 from meanprocess.process._prior import Process, log_density
-from meanprocess.process._search import Observations, learn
 from meanprocess.toolbox._fitting import MOST_ROWS, conditioned, not_fitted
 from meanprocess.toolbox._picture import draw_function, grid_over
 from meanprocess.toolbox._space import check_rows, encode, median_distance
@@ -169,4 +162,4 @@ def _calibrated(points: Array, width: float) -> Posterior:
     shape = NuclearDominant(width, reach=reach)
     size = float(np.mean(seen**2) / np.mean(shape.diag(at.points)))
     prior = Process(Constant() * NuclearDominant(width, reach=reach, variance=size).fixed())
-    return learn(prior, [Observations(at, seen, noise)])[0].condition(at, seen, noise)
+    return learn(prior, [Batch(at, seen, noise)])[0].condition(at, seen, noise)

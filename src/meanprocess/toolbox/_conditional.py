@@ -8,15 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from meanprocess._columns import Encoder, as_frame
 from meanprocess._threads import threads
 from meanprocess._types import Array
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.embeddings._landmarks import Nystroem, choose_landmarks
+from meanprocess.columns import Encoder, as_frame
+from meanprocess.embeddings import Embeddings, Nystroem, choose_landmarks
 from meanprocess.errors import InputError
 from meanprocess.kernels import Kernel
 from meanprocess.linalg import LowRankFactor
-from meanprocess.process._noise import Noise
+from meanprocess.process import Noise
 from meanprocess.toolbox._fitting import MOST_ROWS, default_kernel, fitted_process, not_fitted, spanning_points
 from meanprocess.toolbox._mean_embedding import MeanEmbedding
 from meanprocess.toolbox._space import check_paired, check_rows, checked_kernel, encode

@@ -6,15 +6,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from meanprocess._columns import as_frame, check_complete, frame_like
 from meanprocess._threads import threads
 from meanprocess._types import Array
-from meanprocess.embeddings._batch import Embeddings, bag_weights
-from meanprocess.embeddings._herding import even_rows
-from meanprocess.embeddings._landmarks import Nystroem, choose_landmarks
+from meanprocess.columns import as_frame, check_complete, frame_like
+from meanprocess.embeddings import Embeddings, Nystroem, bag_weights, choose_landmarks, even_rows
 from meanprocess.errors import InputError
 from meanprocess.kernels import Constant, Gaussian, Kernel, Linear
-from meanprocess.process._noise import Noise
+from meanprocess.process import Noise
 from meanprocess.toolbox._fitting import MOST_ROWS, Response, conditioned, fitted_process, not_fitted
 from meanprocess.toolbox._space import Space, check_rows
 

@@ -5,18 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from meanprocess._columns import Encoder, as_frame
 from meanprocess._types import Array
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.embeddings._herding import even_rows
+from meanprocess.columns import Encoder, as_frame
+from meanprocess.embeddings import Embeddings, even_rows
 from meanprocess.errors import InputError
 from meanprocess.kernels import Constant, Kernel, Linear, Matern52
 from meanprocess.linalg import pivoted_cholesky
-from meanprocess.process._noise import Noise
-from meanprocess.process._posterior import Posterior
-from meanprocess.process._prior import Process
-from meanprocess.process._search import Observations, learn
-from meanprocess.process._variational import VariationalProcess
+from meanprocess.process import Batch, Noise, Posterior, Process, VariationalProcess, learn
 
 MOST_ROWS = 200_000
 EXACT_ROWS = 3000
@@ -59,7 +54,7 @@ def fitted_process(kernel: Kernel, points: Array, values: Array, noise: Noise) -
 
     noise = replace(noise, known=sampled(noise.known), parts=tuple(map(sampled, noise.parts)))
     process = Process(kernel, noise_scales=(0.1,) * len(noise.parts))
-    return learn(process, [Observations(Embeddings(points[rows]), values[rows], noise)], spread=_SPREAD)[0]
+    return learn(process, [Batch(Embeddings(points[rows]), values[rows], noise)], spread=_SPREAD)[0]
 
 
 def conditioned(process: Process, points: Array, values: Array, noise: Noise) -> Posterior:

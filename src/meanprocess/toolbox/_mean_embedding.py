@@ -11,12 +11,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from meanprocess._columns import as_frame, pooled_frame
 from meanprocess._threads import threads
 from meanprocess._types import Array
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.embeddings._herding import herd
-from meanprocess.embeddings._pairwise import inner
+from meanprocess.columns import as_frame, pooled_frame
+from meanprocess.embeddings import Embeddings, herd, inner
 from meanprocess.errors import InputError
 from meanprocess.kernels import Kernel
 from meanprocess.toolbox._picture import draw_function

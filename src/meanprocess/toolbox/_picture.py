@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from meanprocess._columns import Encoder
 from meanprocess._types import Array
+from meanprocess.columns import Encoder
 from meanprocess.errors import InputError, listing
 
 if TYPE_CHECKING:

@@ -5,13 +5,13 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from meanprocess._columns import Encoder, as_frame
 from meanprocess._threads import threads
 from meanprocess._types import Array, Seed
-from meanprocess.embeddings._batch import Embeddings
+from meanprocess.columns import Encoder, as_frame
+from meanprocess.embeddings import Embeddings
 from meanprocess.errors import InputError
 from meanprocess.kernels import Kernel
-from meanprocess.process._noise import Noise
+from meanprocess.process import Noise
 from meanprocess.toolbox._fitting import MOST_ROWS, Response, conditioned, default_kernel, fitted_process, not_fitted
 from meanprocess.toolbox._space import check_paired, check_rows, checked_kernel, encode
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import pdist
 
-from meanprocess._columns import Encoder, frame_like
 from meanprocess._types import Array
-from meanprocess.embeddings._herding import even_rows
+from meanprocess.columns import Encoder, frame_like
+from meanprocess.embeddings import even_rows
 from meanprocess.errors import InputError
 from meanprocess.kernels import Gaussian, Kernel
 

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from meanprocess._columns import as_frame
 from meanprocess._threads import thread_map, threads
 from meanprocess._types import Array
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.embeddings._pairwise import inner
+from meanprocess.columns import as_frame
+from meanprocess.embeddings import Embeddings, inner
 from meanprocess.errors import InputError
 from meanprocess.kernels import Kernel
 from meanprocess.toolbox._mean_embedding import MeanEmbedding

@@ -12,10 +12,10 @@ from exactextract.raster import NumPyRasterSource
 from scipy import sparse
 
 from meanprocess._types import Array, Indices, Matrix
-from meanprocess.maps._globe import Shapes, move_shapes, reproject, turns, warp_shapes
-from meanprocess.maps._grid import Grid, StraightGrid, Window
-from meanprocess.maps._regions import Regions, equal_area
-from meanprocess.maps._support import ROUNDING, Overlap
+from meanprocess.geo._globe import Shapes, move_shapes, reproject, turns, warp_shapes
+from meanprocess.geo._grid import Grid, StraightGrid, Window
+from meanprocess.geo._regions import Regions, equal_area
+from meanprocess.geo._support import ROUNDING, Overlap
 
 # Outlines from two sources never quite agree, so a cell may miss this much of the fine polygons and still be whole.
 _OUTLINE_SLACK = 0.05

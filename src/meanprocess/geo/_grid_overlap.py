@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from meanprocess._types import Array, Indices, Matrix
-from meanprocess.maps._globe import reproject
-from meanprocess.maps._grid import Grid, StraightGrid, Window
-from meanprocess.maps._support import LATTICE, ROUNDING, Overlap
+from meanprocess.geo._globe import reproject
+from meanprocess.geo._grid import Grid, StraightGrid, Window
+from meanprocess.geo._support import LATTICE, ROUNDING, Overlap
 
 
 def same_plane(cells: StraightGrid, units: StraightGrid) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from meanprocess.errors import InputError
-from meanprocess.maps._frame import Frame, frame_of, with_coordinates
+from meanprocess.geo._frame import Frame, frame_of, with_coordinates
 
 
 class Variable(NamedTuple):

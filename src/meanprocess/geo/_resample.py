@@ -8,12 +8,12 @@ from scipy.ndimage import map_coordinates
 
 from meanprocess._types import Array
 from meanprocess.errors import InputError
-from meanprocess.maps._frame import Frame
-from meanprocess.maps._globe import reproject
-from meanprocess.maps._grid import Grid
-from meanprocess.maps._packing import Packing
-from meanprocess.maps._support import check_both_placed, no_overlap
-from meanprocess.maps._variables import Variable
+from meanprocess.geo._frame import Frame
+from meanprocess.geo._globe import reproject
+from meanprocess.geo._grid import Grid
+from meanprocess.geo._packing import Packing
+from meanprocess.geo._support import check_both_placed, no_overlap
+from meanprocess.geo._variables import Variable
 
 _SAMPLES_AT_ONCE = 2**20
 

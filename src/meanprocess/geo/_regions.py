@@ -12,8 +12,8 @@ from pyproj import CRS
 
 from meanprocess._types import Array, Indices
 from meanprocess.errors import InputError, listing
-from meanprocess.maps._globe import WGS84, Shapes, move_shapes, position, warp_shapes
-from meanprocess.maps._grid import Window
+from meanprocess.geo._globe import WGS84, Shapes, move_shapes, position, warp_shapes
+from meanprocess.geo._grid import Window
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,9 +11,9 @@ import shapely
 
 from meanprocess._types import Array, Indices, Matrix
 from meanprocess.errors import InputError
-from meanprocess.maps._globe import position, reproject, wrapped
-from meanprocess.maps._grid import Grid, StraightGrid, Window
-from meanprocess.maps._regions import Regions
+from meanprocess.geo._globe import position, reproject, wrapped
+from meanprocess.geo._grid import Grid, StraightGrid, Window
+from meanprocess.geo._regions import Regions
 
 Support: TypeAlias = Grid | Regions
 

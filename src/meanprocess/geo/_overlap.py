@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from meanprocess.maps._grid import StraightGrid
-from meanprocess.maps._grid_overlap import Aligned, Sampled, same_plane
-from meanprocess.maps._polygon_overlap import Listed, PolygonsOnGrid, between_regions, regions_in_grid
-from meanprocess.maps._regions import Regions
-from meanprocess.maps._support import Overlap, Support, check_both_placed
+from meanprocess.geo._grid import StraightGrid
+from meanprocess.geo._grid_overlap import Aligned, Sampled, same_plane
+from meanprocess.geo._polygon_overlap import Listed, PolygonsOnGrid, between_regions, regions_in_grid
+from meanprocess.geo._regions import Regions
+from meanprocess.geo._support import Overlap, Support, check_both_placed
 
 
 def overlap(cells: Support, units: Support, roles: tuple[str, str]) -> Overlap:

@@ -13,8 +13,8 @@ from pyproj.exceptions import CRSError
 
 from meanprocess._types import Array, Indices
 from meanprocess.errors import InputError, listing
-from meanprocess.maps._globe import WGS84
-from meanprocess.maps._grid import CurvedGrid, Grid, StraightGrid
+from meanprocess.geo._globe import WGS84
+from meanprocess.geo._grid import CurvedGrid, Grid, StraightGrid
 
 # The names, standard names and units that mark each kind of coordinate, as (y, x).
 _GEOGRAPHIC = (

@@ -13,7 +13,7 @@ from scipy.interpolate import make_interp_spline
 from scipy.spatial import KDTree
 
 from meanprocess._types import Array, Indices
-from meanprocess.maps._globe import off_sphere, on_sphere, position, wrapped
+from meanprocess.geo._globe import off_sphere, on_sphere, position, wrapped
 
 Window: TypeAlias = tuple[slice, slice]
 
