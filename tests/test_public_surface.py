@@ -6,9 +6,7 @@ from pathlib import Path
 import typer
 
 import meanprocess as mp
-from meanprocess.causal._effect import Effect
-from meanprocess.causal._search import Best
-from meanprocess.causal._sensitivity import Sensitivity
+from meanprocess.causal import Best, Effect, Sensitivity
 from meanprocess.cli._app import app
 from meanprocess.significance._result import Significance
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from meanprocess import kernels as kernels
-    from meanprocess.causal._fusion import CausalFusion as CausalFusion
-    from meanprocess.causal._graph_check import check_graph as check_graph
-    from meanprocess.causal._search import InterventionSearch as InterventionSearch
-    from meanprocess.causal._search import optimize_intervention as optimize_intervention
+    from meanprocess.causal import CausalFusion as CausalFusion
+    from meanprocess.causal import InterventionSearch as InterventionSearch
+    from meanprocess.causal import check_graph as check_graph
+    from meanprocess.causal import optimize_intervention as optimize_intervention
     from meanprocess.downscaling._downscaler import Downscaler as Downscaler
     from meanprocess.errors import InputError as InputError
     from meanprocess.errors import MeanprocessWarning as MeanprocessWarning
@@ -37,10 +37,10 @@ _HOMES = {
     "validate": "maps._validate",
     "aggregate": "maps._aggregate",
     "exceedance": "maps._exceedance",
-    "CausalFusion": "causal._fusion",
-    "InterventionSearch": "causal._search",
-    "optimize_intervention": "causal._search",
-    "check_graph": "causal._graph_check",
+    "CausalFusion": "causal",
+    "InterventionSearch": "causal",
+    "optimize_intervention": "causal",
+    "check_graph": "causal",
     "two_sample_test": "significance._two_sample",
     "independence_test": "significance._independence",
     "conditional_independence_test": "significance._conditional",
