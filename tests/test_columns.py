@@ -1,11 +1,12 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meanprocess import InputError
-from meanprocess.columns import Encoder, as_frame, pooled_frame
+from meanprocess import InputError, MeanprocessWarning
+from meanprocess.columns import Encoder, as_frame, pooled_frame, standardisation, wild
 
 FRAME = pd.DataFrame({"dose": [1.0, 2.0, 6.0], "arm": ["b", "a", "c"], "smokes": [True, False, True]})
 
@@ -76,3 +77,87 @@ def test_dates_are_amounts():
 def test_pooling_keeps_category_codes_as_labels():
     frame, n_first = pooled_frame(pd.Series([1, 2], dtype="category"), pd.Series([2, 3], dtype="category"))
     assert (Encoder.fit(frame, "x").classes[0], n_first) == ((1, 2, 3), 2)
+
+
+@pytest.mark.parametrize("backend", ["pyarrow", "numpy_nullable"])
+@pytest.mark.parametrize("with_blanks", [False, True])
+def test_arrow_and_nullable_dtypes_read_as_numpy_dtypes_do(tmp_path, backend, with_blanks):
+    days = pd.to_datetime(["2020-01-01", "2020-01-05", "2020-03-01", "2020-01-02"])
+    frame = pd.DataFrame(
+        {
+            "category": pd.Categorical(["b", "a", "c", "a"]),
+            "text": ["u", "v", "u", "w"],
+            "flag": [True, False, True, True],
+            "count": [1, 5, 2, 9],
+            "single": np.float32([0.5, 1.5, 4, 2]),
+            "time": days,
+            "zoned": days.tz_localize("Europe/Paris"),
+            "date": days.date,
+            "duration": days - days[0],
+            "month": days.to_period("M"),
+        }
+    )
+    frame = frame.reindex(range(4 + with_blanks))
+    frame.to_parquet(tmp_path / "table.parquet")
+    other = pd.read_parquet(tmp_path / "table.parquet", dtype_backend=backend)
+    expected, encoder = (Encoder.fit(each, "x", allow_missing=with_blanks) for each in (frame, other))
+    assert encoder.classes == expected.classes
+    np.testing.assert_allclose(encoder(other), expected(frame))
+    np.testing.assert_allclose(expected(as_frame(other, "x")), expected(frame))
+
+
+def test_a_nan_inside_an_arrow_column_is_missing():
+    column = pd.arrays.ArrowExtensionArray(pa.array([1.0, float("nan"), 2.0]))
+    with pytest.raises(InputError, match="1 in column 'dose'"):
+        Encoder.fit(pd.DataFrame({"dose": column}), "x")
+
+
+@pytest.mark.parametrize("code", [-999, 9999, 9.97e36])
+@pytest.mark.parametrize("rows", [[17], [17, 40, 41], list(range(17, 37))])
+def test_wild_values_are_named_and_do_not_set_the_scale(code, rows):
+    dose = pd.Series(np.random.default_rng(0).uniform(size=100), index=range(10, 110))
+    dose[rows] = code
+    with pytest.warns(MeanprocessWarning, match="Column 'dose' of x has -?9.* in row 17"):
+        encoded = Encoder.fit(dose.to_frame("dose"), "x")(dose.drop(rows).to_frame("dose"))
+    assert (encoded.mean(), encoded.std()) == pytest.approx((0, 1))
+
+
+def test_a_wild_value_is_traced_to_its_own_sample():
+    frame, _ = pooled_frame(np.arange(20.0), [3, 4, -999, 5])
+    with pytest.warns(MeanprocessWarning, match="-999 in row 2 of y"):
+        Encoder.fit(frame, "the samples")
+
+
+@pytest.mark.parametrize("size", [12, 40, 1000])
+def test_honest_tails_and_rare_indicators_keep_their_scale(size):
+    rng, shape = np.random.default_rng(1), (200, size)
+    columns = [
+        *rng.lognormal(0, 2, shape),
+        *rng.standard_cauchy(shape),
+        *rng.pareto(1, shape),
+        *rng.poisson(0.1, shape),
+        *(rng.uniform(size=shape) < 2 / size),
+        *(rng.gamma(0.3, size=shape) * (rng.uniform(size=shape) < 0.2)),
+    ]
+    assert np.mean([wild(column).any() for column in columns]) < 0.004
+    assert standardisation(columns[0]) == pytest.approx((columns[0].mean(), columns[0].std()))
+
+
+def test_wild_cells_keep_their_place_in_a_grid():
+    cells = np.random.default_rng(2).normal(10, 1, (6, 6))
+    cells[0, 0], cells[2, 3] = np.nan, 1e7
+    assert np.argwhere(wild(cells)).tolist() == [[2, 3]]
+
+
+@pytest.mark.parametrize("first", [[7, 8, 7], [7.0, 8.0, 7.0], pd.Categorical([7, 8, 7]), [7, "8", "7"]])
+def test_labels_that_differ_only_in_type_are_one(first):
+    frame, _ = pooled_frame(pd.Series(first), pd.Series(["8", "7", "08"]))
+    encoder = Encoder.fit(frame, "x")
+    assert encoder(frame).argmax(axis=1).tolist() in ([0, 1, 0, 1, 0, 2], [0, 2, 0, 2, 0, 1])
+    np.testing.assert_array_equal(encoder(pd.DataFrame(["7"])), encoder(pd.DataFrame([7.0])))
+
+
+@pytest.mark.parametrize("second", [["a", "b"], pd.to_datetime(["2020-01-01", "2020-01-02"])])
+def test_columns_of_different_kinds_are_not_pooled(second):
+    with pytest.raises(InputError, match="in one sample and numbers in"):
+        pooled_frame([1, 2], second)
