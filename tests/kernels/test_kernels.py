@@ -68,3 +68,15 @@ def test_points_far_from_the_origin_lose_no_precision(points):
 def test_impossible_parameters_are_refused(misuse):
     with pytest.raises(InputError):
         misuse()
+
+
+def test_the_compiled_loop_matches_the_formulas_in_plain_numpy():
+    # More points than one strip holds, and distances from nothing to far beyond where the exponential is cut off.
+    rng = np.random.default_rng(3)
+    x, y = (rng.normal(size=(count, 3)) * 10 ** rng.uniform(-4, 2.5, (count, 1)) for count in (40, 700))
+    r = np.linalg.norm((x[:, None] - y) / SCALES, axis=2)
+    gaussian, rough = np.exp(-(r**2) / 2), np.exp(-r)
+    once = (1 + 3**0.5 * r) * np.exp(-(3**0.5) * r)
+    twice = (1 + 5**0.5 * r + 5 * r**2 / 3) * np.exp(-(5**0.5) * r)
+    kernel = Gaussian(SCALES) + (Matern12(SCALES) + Linear(1e-4)) * Matern32(SCALES) + Matern52(SCALES, variance=2)
+    np.testing.assert_allclose(kernel(x, y), gaussian + (rough + 1e-4 * x @ y.T) * once + 2 * twice, atol=1e-11)

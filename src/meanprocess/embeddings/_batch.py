@@ -2,25 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import DTypeLike
 from scipy import sparse
 
 from meanprocess._types import Array, Indices, Matrix
-
-# A larger block leaves a core's second-level cache, and on a smaller one threads mostly wait for the interpreter.
-_BLOCK_BYTES = 2**20
-
-
-class Strip(NamedTuple):
-    """A run of points, the embeddings that use them, and the weights between the two (None for bare points)."""
-
-    points: slice
-    rows: slice | Indices
-    weights: Matrix | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +26,6 @@ class Embeddings:
     points: Array
     weights: Matrix | None = None
     mix: Array | None = None
-    _strips: dict[np.dtype, list[Strip]] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return self.n_bags if self.mix is None else len(self.mix)
@@ -72,35 +58,6 @@ class Embeddings:
         used, renumbered = np.unique(weights.indices, return_inverse=True)
         shape = (weights.shape[0], used.size)
         return Embeddings(self.points[used], sparse.csr_array((weights.data, renumbered, weights.indptr), shape))
-
-    def strips(self, dtype: DTypeLike = np.float64) -> list[Strip]:
-        """The points cut into even runs for the block loop, with weights of this type."""
-        if (kind := np.dtype(dtype)) not in self._strips:
-            self._strips[kind] = self._cut(kind)
-        return self._strips[kind]
-
-    def _cut(self, dtype: np.dtype) -> list[Strip]:
-        count = -(-len(self.points) // int((_BLOCK_BYTES / dtype.itemsize) ** 0.5))
-        runs = [slice(i * len(self.points) // count, (i + 1) * len(self.points) // count) for i in range(count)]
-        if self.weights is None:
-            return [Strip(run, run, None) for run in runs]
-        if not sparse.issparse(self.weights):
-            return [Strip(run, slice(None), self.weights[:, run].astype(dtype, copy=False)) for run in runs]
-        by_point = self.weights.tocsc().astype(dtype, copy=False)
-        return [_sparse_strip(by_point, run) for run in runs]
-
-
-def _sparse_strip(by_point: Matrix, run: slice) -> Strip:
-    starts = by_point.indptr[run.start : run.stop + 1]
-    entries = slice(starts[0], starts[-1])
-    rows, renumbered = np.unique(by_point.indices[entries], return_inverse=True)
-    shape = (rows.size, run.stop - run.start)
-    weights = sparse.csc_array((by_point.data[entries], renumbered, starts - starts[0]), shape)
-    in_a_row = rows.size and rows[-1] - rows[0] + 1 == rows.size
-    # Over a few dozen bags a dense product is the quicker one.
-    return Strip(
-        run, slice(rows[0], rows[-1] + 1) if in_a_row else rows, weights.toarray() if rows.size <= 48 else weights
-    )
 
 
 def bag_weights(bags: Indices, mass: Array, n_bags: int | None = None) -> Matrix:

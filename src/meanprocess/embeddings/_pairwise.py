@@ -1,95 +1,141 @@
-"""The block loop. All work on pairs of points passes through here, so none of it holds a points-by-points matrix."""
+"""Inner products of embeddings. All work on pairs of points passes through here, and none holds a matrix of them."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
 from meanprocess._threads import thread_map, threads
-from meanprocess._types import Array
-from meanprocess.embeddings._batch import Embeddings, Strip
-from meanprocess.kernels import Kernel, Linear
+from meanprocess._types import Array, Indices, Matrix
+from meanprocess.embeddings._batch import Embeddings
+from meanprocess.kernels import Bags, Expansion, Kernel, add_products, slopes
 
-_BLOCKS_PER_TASK = 2
+# A task for a thread holds about this many pairs. It never depends on the number of threads, so neither does a result.
+_PAIRS_PER_TASK = 2**21
+_PIECE_POINTS = 512
+_BLOCK_POINTS = 1024
 _POINTS_PER_GROUP = 128
 
 
-def _each_block(
-    work: Callable[[Strip, Strip], Array], a: list[Strip], b: list[Strip] | None
-) -> Iterator[tuple[Strip, Strip, Array]]:
-    """Apply `work` to each pair of strips. With no `b`, to one triangle of the pairs within `a`."""
-    pairs = [(left, right) for i, left in enumerate(a) for right in (a[i:] if b is None else b)]
-    tasks = [pairs[start : start + _BLOCKS_PER_TASK] for start in range(0, len(pairs), _BLOCKS_PER_TASK)]
-    for results in thread_map(lambda task: [(*pair, work(*pair)) for pair in task], tasks):
-        yield from results
+class _Pieces(NamedTuple):
+    """Embeddings as runs of weighted points, which `gather` combines where they are not the embeddings' own bags."""
+
+    points: Array
+    weights: Array
+    starts: Indices
+    gather: Matrix | None
+
+    def bags(self, columns: Array) -> Bags:
+        return Bags(columns, self.weights.astype(columns.dtype), self.starts)
 
 
-def _between(left: Strip, right: Strip) -> Any:
-    """The index of the part of a bags-by-bags matrix that two strips touch."""
-    scattered = isinstance(left.rows, np.ndarray) and isinstance(right.rows, np.ndarray)
-    return np.ix_(left.rows, right.rows) if scattered else (left.rows, right.rows)  # type: ignore[arg-type]
+def _blocks(a: Embeddings) -> Iterator[_Pieces]:
+    """Parts whose products add up to the embeddings'. There are several only where bags share most of their points."""
+    weights, count = a.weights, len(a.points)
+    if weights is None:
+        yield _Pieces(a.points, np.ones(count), np.arange(count + 1), None)
+    elif (weights.nnz if sparse.issparse(weights) else np.count_nonzero(weights)) > 2 * count:
+        weights = weights.tocsc() if sparse.issparse(weights) else weights
+        for start in range(0, count, _BLOCK_POINTS):
+            points = a.points[start : start + _BLOCK_POINTS]
+            gather = weights[:, start : start + _BLOCK_POINTS]
+            yield _Pieces(points, np.ones(len(points)), np.arange(len(points) + 1), gather)
+    else:
+        rows = weights if isinstance(weights, sparse.csr_array) else sparse.csr_array(weights)
+        starts, gather = rows.indptr.astype(np.intp), None
+        if np.diff(starts).max(initial=0) > 2 * _PIECE_POINTS:
+            # Long bags are cut up, so that threads can share them and single precision can sum them.
+            starts = np.union1d(starts, np.arange(0, starts[-1], _PIECE_POINTS))
+            owner = np.searchsorted(rows.indptr, starts[:-1], side="right") - 1
+            gather = sparse.csr_array((np.ones(owner.size), (owner, np.arange(owner.size))), (a.n_bags, owner.size))
+        yield _Pieces(a.points[rows.indices], rows.data, starts, gather)
+
+
+def _pairs(a: Embeddings, b: Embeddings | None) -> list[tuple[_Pieces, _Pieces]]:
+    """With no `b`, one triangle of the pairs of blocks within `a`."""
+    left = list(_blocks(a))
+    right = left if b is None else list(_blocks(b))
+    return [(one, other) for i, one in enumerate(left) for other in (left[i:] if b is None else right)]
+
+
+def _tasks(left: _Pieces, right: _Pieces) -> list[range]:
+    step, count = max(256, _PAIRS_PER_TASK // max(len(left.points), 1) // 256 * 256), right.starts.size - 1
+    cuts = np.unique(np.append(np.searchsorted(right.starts, np.arange(0, right.starts[-1], step)), count))
+    return [range(start, stop) for start, stop in pairwise(cuts.tolist())]
+
+
+def _bag_features(expansion: Expansion, a: Embeddings) -> list[Array]:
+    return [each if a.weights is None else a.weights @ each for each in expansion.features(a.points)]
+
+
+def _flipped(a: Embeddings, b: Embeddings | None) -> bool:
+    """The loop sums into the first side's bags for free, and runs along the second side's points."""
+    if b is None:
+        return False
+    if min(len(a.points), len(b.points)) < 32:
+        return len(a.points) > len(b.points)
+    return a.weights is None and b.weights is not None
 
 
 @threads()
 def inner(kernel: Kernel, a: Embeddings, b: Embeddings | None = None, *, dtype: DTypeLike = np.float64) -> Array:
     """⟨aᵢ, bⱼ⟩, of shape (len(a), len(b)). `b` is `a` by default, at half the cost.
 
-    Single precision takes half the time, but its result must not be factorised.
+    Single precision takes under half the time, and is good to about seven digits.
     """
-    other, terms = a if b is None else b, kernel._terms()
-    # A linear term sees only each bag's mean, so it needs no pairs of points.
-    linear = [term for term in terms if isinstance(term, Linear)]
-    products = (_bag_features(linear, a) @ _bag_features(linear, other).T).astype(dtype, copy=False)
-    if curved := [term for term in terms if not isinstance(term, Linear)]:
-        _add_pairs(products, sum(curved[1:], curved[0]), a, b)
+    if b is not None and _flipped(a, b):
+        return inner(kernel, b, a, dtype=dtype).T
+    other, expansion = a if b is None else b, Expansion(kernel, apart=True)
+
+    def between(pair: tuple[_Pieces, _Pieces]) -> Array:
+        left, right = pair
+        x, y = map(_Pieces.bags, pair, expansion.columns(left.points, right.points, dtype))
+        block, program = np.zeros((x.starts.size - 1, y.starts.size - 1)), expansion.program
+        list(thread_map(lambda run: add_products(program, x, y, run, left is right, block), _tasks(left, right)))
+        if left is right:
+            block = np.where(np.tri(len(block), dtype=bool), block.T, block)
+        block = block if left.gather is None else left.gather @ block
+        block = block if right.gather is None else (right.gather @ block.T).T
+        return block + block.T if b is None and left is not right else block
+
+    parts = map(between, _pairs(a, b) if expansion.loops else [])
+    products = next(parts, None)
+    products = np.zeros((a.n_bags, other.n_bags)) if products is None else products
+    for part in parts:
+        products += part
+    if features := _bag_features(expansion, a):
+        # With one column NumPy's matmul leaves BLAS for a slow loop; dot does not.
+        products += np.dot(np.hstack(features), np.hstack(features if b is None else _bag_features(expansion, b)).T)
     return other.mixed(a.mixed(products).T).T
 
 
-def _bag_features(terms: list[Linear], a: Embeddings) -> Array:
-    # With under two columns NumPy's matmul leaves BLAS for a slow loop, so there are always spares.
-    features = np.hstack([np.zeros((len(a.points), 2)), *(term._scaled(a.points) for term in terms)])
-    return features if a.weights is None else np.asarray(a.weights @ features)
-
-
-def _add_pairs(products: Array, kernel: Kernel, a: Embeddings, b: Embeddings | None) -> None:
-    dtype = products.dtype
-    values = kernel._blocks(a.points, (a if b is None else b).points, dtype)
-
-    def reduce(left: Strip, right: Strip) -> Array:
-        block = values(left.points, right.points)
-        if left.weights is not None:
-            block = left.weights @ block
-        if right.weights is not None:
-            block = (right.weights @ block.T).T
-        return block
-
-    for left, right, block in _each_block(reduce, a.strips(dtype), None if b is None else b.strips(dtype)):
-        products[_between(left, right)] += block
-        if b is None and left is not right:
-            products[_between(right, left)] += block.T
-
-
 @threads()
-def inner_gradient(kernel: Kernel, a: Embeddings, b: Embeddings | None, coefficients: Array) -> Array:
+def inner_gradient(
+    kernel: Kernel, a: Embeddings, b: Embeddings | None, coefficients: Array, *, dtype: DTypeLike = np.float64
+) -> Array:
     """Σᵢⱼ `coefficients`ᵢⱼ ∂⟨aᵢ, bⱼ⟩/∂theta. With no `b` the products are within `a`, and `coefficients` symmetric."""
-    other = a if b is None else b
+    other, expansion = a if b is None else b, Expansion(kernel, apart=True)
     if a.mix is not None:
         coefficients = a.mix.T @ coefficients
     if other.mix is not None:
         coefficients = coefficients @ other.mix
 
-    def contract(left: Strip, right: Strip) -> Array:
-        pair_weights = coefficients[_between(left, right)]
-        if right.weights is not None:
-            pair_weights = pair_weights @ right.weights
-        if left.weights is not None:
-            pair_weights = left.weights.T @ pair_weights
-        gradient = kernel.gradient(a.points[left.points], other.points[right.points], pair_weights)
-        return 2 * gradient if b is None and left is not right else gradient
+    def contract(pair: tuple[_Pieces, _Pieces]) -> Array:
+        left, right = pair
+        x, y = map(_Pieces.bags, pair, expansion.columns(left.points, right.points, dtype))
+        pull = coefficients if left.gather is None else left.gather.T @ coefficients
+        pull = np.ascontiguousarray(pull if right.gather is None else pull @ right.gather, np.float64)
+        program = expansion.program
+        sums = thread_map(lambda run: slopes(program, x, y, run, left is right, pull), _tasks(left, right))
+        total = sum(sums, np.zeros(program.formulas.size + x.points.shape[1]))
+        return 2 * total if b is None and left is not right else total
 
-    parts = _each_block(contract, a.strips(), None if b is None else b.strips())
-    return sum((part for _, _, part in parts), np.zeros(kernel.theta.size))
+    looped = np.sum([contract(pair) for pair in _pairs(a, b)], axis=0) if expansion.loops else None
+    features = zip(_bag_features(expansion, a), _bag_features(expansion, other), strict=True)
+    return expansion.gradient(looped, [np.sum(left * (coefficients @ right), axis=0) for left, right in features])
 
 
 def _small_groups(a: Embeddings) -> list[slice]:

@@ -3,14 +3,14 @@
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from meanprocess._types import Array
-from meanprocess.kernels._base import FEATURE_COUNT, VARIANCE_BOUNDS, Blocks, FeatureMap, Kernel
-from meanprocess.kernels._selection import Columns, Selection, positive
+from meanprocess.kernels._base import FEATURE_COUNT, VARIANCE_BOUNDS, Columns, Factor, FeatureMap, Selection, positive
+from meanprocess.kernels._loop import DOT
 
 
-class Linear(Kernel):
+class Linear(Factor):
     """k(x, y) = Σ varianceⱼ xⱼ yⱼ.
 
     Parameters
@@ -25,6 +25,8 @@ class Linear(Kernel):
     >>> Linear(4.0)([[1.0, 2.0]], [[3.0, 1.0]])
     array([[20.]])
     """
+
+    _FORMULA = DOT
 
     def __init__(self, variance: ArrayLike = 1.0, *, columns: Columns = None) -> None:
         self.variance = positive("variance", variance)
@@ -52,8 +54,8 @@ class Linear(Kernel):
     def diag(self, x: Array) -> Array:
         return np.asarray(np.sum(self._scaled(x) ** 2, axis=1))
 
-    def gradient(self, x: Array, y: Array, pair_weights: Array) -> Array:
-        return self._selection.per_parameter(np.sum(self._scaled(x) * (pair_weights @ self._scaled(y)), axis=0))
+    def _chain(self, by_amplitude: float, by_column: Array) -> Array:
+        return self._selection.per_parameter(by_column)
 
     def features(self, rng: np.random.Generator) -> FeatureMap:
         seed = rng.integers(2**63)
@@ -63,11 +65,6 @@ class Linear(Kernel):
             return scaled @ np.random.default_rng(seed).normal(0, FEATURE_COUNT**-0.5, (scaled.shape[1], FEATURE_COUNT))
 
         return project
-
-    def _blocks(self, x: Array, y: Array, dtype: DTypeLike) -> Blocks:
-        # With one column NumPy's matmul leaves BLAS for a slow loop, so there is always a spare.
-        left, right = (np.column_stack([self._scaled(p), np.zeros(len(p))]).astype(dtype) for p in (x, y))
-        return lambda rows, columns: left[rows] @ right[columns].T
 
 
 class Constant(Linear):

@@ -1,15 +1,15 @@
 """A prior whose paths lie inside the Gaussian kernel's own function space."""
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from meanprocess._types import Array
-from meanprocess.kernels._base import LENGTH_BOUNDS, VARIANCE_BOUNDS, Blocks, FeatureMap, Kernel
-from meanprocess.kernels._selection import Selection, positive
+from meanprocess.kernels._base import LENGTH_BOUNDS, VARIANCE_BOUNDS, Factor, FeatureMap, Selection, positive
+from meanprocess.kernels._loop import GAUSSIAN
 from meanprocess.kernels._stationary import Gaussian
 
 
-class NuclearDominant(Kernel):
+class NuclearDominant(Factor):
     """r(x, y) = variance × ∫ k(x, u) k(u, y) exp(−|u|² / 2η²) du, for k = `Gaussian(length_scale)`.
 
     Paths of GP(0, k) lie outside k's RKHS, so a prior on an embedding uses r (Flaxman et al. 2016).
@@ -28,6 +28,8 @@ class NuclearDominant(Kernel):
     >>> NuclearDominant(1.0, reach=1.0)([0.0]).round(4)  # √(2π/3)
     array([[1.4472]])
     """
+
+    _FORMULA = GAUSSIAN
 
     def __init__(self, length_scale: ArrayLike = 1.0, *, reach: float = 1.0, variance: float = 1.0) -> None:
         self.length_scale = positive("length scale", length_scale)
@@ -61,23 +63,22 @@ class NuclearDominant(Kernel):
     def diag(self, x: Array) -> Array:
         return self._envelope(x) ** 2
 
-    def gradient(self, x: Array, y: Array, pair_weights: Array) -> Array:
-        weighted = pair_weights * self(x, y)
-        total, squared_scale = weighted.sum(), self.length_scale**2
-        squares = weighted.sum(axis=1) @ x**2 + weighted.sum(axis=0) @ y**2
-        products = 2 * np.sum(x * (weighted @ y), axis=0)
-        by_column = (
-            2 * total / (squared_scale * self._precision)
-            + (squares - products) / (2 * squared_scale)
-            + (squares + products) * squared_scale / (2 * self._envelope_width**2)
-        )
-        return np.concatenate([[total], self._selection.per_parameter(by_column)])
+    # r is exp(−|x − y|² / 4θ² − |x + y|² / 4(θ² + 2η²)): one Gaussian formula, whose second half reads −y.
+    def _scaled(self, x: Array, sign: int = 1) -> Array:
+        x = self._selection.take(x)
+        return np.hstack([x / (2 * self.length_scale), sign * x / (2 * np.sqrt(self._envelope_width))])
+
+    def _scaled_second(self, y: Array) -> Array:
+        return self._scaled(y, -1)
+
+    def _height(self, width: int) -> float:
+        return float(self.variance * np.prod(np.broadcast_to(2 * np.pi / self._precision, width // 2)) ** 0.5)
+
+    def _chain(self, by_amplitude: float, by_column: Array) -> Array:
+        (apart, together), squared = np.split(by_column, 2), self.length_scale**2
+        by_scale = 2 * by_amplitude / (squared * self._precision) + apart + together * squared / self._envelope_width
+        return np.append(by_amplitude, self._selection.per_parameter(by_scale))
 
     def features(self, rng: np.random.Generator) -> FeatureMap:
         waves = self._carrier.features(rng)
         return lambda x: self._envelope(x)[:, None] * waves(x)
-
-    def _blocks(self, x: Array, y: Array, dtype: DTypeLike) -> Blocks:
-        carrier = self._carrier._blocks(x, y, dtype)
-        left, right = self._envelope(x).astype(dtype), self._envelope(y).astype(dtype)
-        return lambda rows, columns: left[rows, None] * carrier(rows, columns) * right[columns]

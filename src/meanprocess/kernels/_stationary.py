@@ -1,18 +1,27 @@
-"""Kernels of distance alone. Each supplies its value and its slope; distances are handled once, here."""
+"""Kernels of distance alone. Each names its formula in the block loop, and supplies its spectrum."""
 
 from abc import abstractmethod
 from typing import ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 from scipy.special import gammaincinv
 
 from meanprocess._types import Array
-from meanprocess.kernels._base import FEATURE_COUNT, LENGTH_BOUNDS, VARIANCE_BOUNDS, Blocks, FeatureMap, Kernel
-from meanprocess.kernels._selection import Columns, Selection, positive
+from meanprocess.kernels._base import (
+    FEATURE_COUNT,
+    LENGTH_BOUNDS,
+    VARIANCE_BOUNDS,
+    Columns,
+    Factor,
+    FeatureMap,
+    Selection,
+    positive,
+)
+from meanprocess.kernels._loop import GAUSSIAN, MATERN12, MATERN32, MATERN52
 
 
-class Stationary(Kernel):
+class Stationary(Factor):
     """variance × profile(r), where r is the distance in length scales.
 
     Parameters
@@ -36,14 +45,6 @@ class Stationary(Kernel):
     def __repr__(self) -> str:
         scales, columns = self.length_scale.round(4).tolist(), self._selection.columns
         return f"{type(self).__name__}({scales}, variance={self.variance:.4g}, columns={columns})"
-
-    @abstractmethod
-    def _value(self, q: Array) -> Array:
-        """The kernel. May overwrite `q`."""
-
-    @abstractmethod
-    def _value_and_slope(self, q: Array) -> tuple[Array, Array]:
-        """The kernel and −2 ∂k/∂q, as two arrays. May overwrite `q`."""
 
     @abstractmethod
     def _frequency_scale(self, quantile: Array) -> Array:
@@ -71,31 +72,11 @@ class Stationary(Kernel):
             self._selection.take(x) * (self._STRETCH**0.5 / self._selection.per_column(self.length_scale))
         )
 
-    def _operands(self, x: Array, y: Array, dtype: DTypeLike) -> tuple[Array, Array]:
-        """Rows [x, |x|², 1] and [−2y, 1, |y|²], so that one matrix product gives every q."""
-        x, y = self._scaled(x), self._scaled(y)
-        centre = y[len(y) // 2 : len(y) // 2 + 1] if len(y) else 0.0
-        x, y = x - centre, y - centre
-        # Rounding must not leave a point at a distance from itself, which a square root would magnify.
-        shave = 1 - 4 * float(np.spacing(np.ones(1, dtype))[0])
-        left, right = np.ones((len(x), x.shape[1] + 2), dtype), np.ones((len(y), y.shape[1] + 2), dtype)
-        left[:, :-2], left[:, -2] = x, shave * np.einsum("ij,ij->i", x, x)
-        right[:, :-2], right[:, -1] = -2 * y, shave * np.einsum("ij,ij->i", y, y)
-        return left, right
+    def _height(self, width: int) -> float:
+        return self.variance
 
-    def _blocks(self, x: Array, y: Array, dtype: DTypeLike) -> Blocks:
-        left, right = self._operands(x, y, dtype)
-        return lambda rows, columns: self._value(_squared_distances(left[rows], right[columns]))
-
-    def gradient(self, x: Array, y: Array, pair_weights: Array) -> Array:
-        left, right = self._operands(x, y, np.float64)
-        value, slope = self._value_and_slope(_squared_distances(left, right))
-        slope *= pair_weights
-        x, y = left[:, :-2], right[:, :-2] / -2
-        # Σᵢⱼ slopeᵢⱼ (xᵢ − yⱼ)² for every column, expanded so that it costs one matrix product.
-        sums, width = slope @ np.column_stack([y, y**2, np.ones(len(y))]), x.shape[1]
-        by_column = np.sum(x * (x * sums[:, -1:] - 2 * sums[:, :width]) + sums[:, width:-1], axis=0)
-        return np.concatenate([[np.vdot(value, pair_weights)], self._selection.per_parameter(by_column)])
+    def _chain(self, by_amplitude: float, by_column: Array) -> Array:
+        return np.append(by_amplitude, self._selection.per_parameter(by_column))
 
     def features(self, rng: np.random.Generator) -> FeatureMap:
         # High frequencies are rare, yet they are all that conditioning leaves. Oversample them, and weigh them down.
@@ -113,12 +94,6 @@ class Stationary(Kernel):
         return waves
 
 
-def _squared_distances(left: Array, right: Array) -> Array:
-    q: Array = left @ right.T
-    # A row of zeros takes half the time that the number does.
-    return np.maximum(q, np.zeros(q.shape[1], q.dtype), out=q)
-
-
 class Gaussian(Stationary):
     """exp(−r²/2): infinitely smooth.
 
@@ -128,23 +103,10 @@ class Gaussian(Stationary):
     array([[1.    , 0.6065]])
     """
 
-    _STRETCH = 0.5
-
-    def _value(self, q: Array) -> Array:
-        return _decay(q, self.variance, out=q)
-
-    def _value_and_slope(self, q: Array) -> tuple[Array, Array]:
-        value = self._value(q)
-        return value, 2 * value
+    _FORMULA, _STRETCH = GAUSSIAN, 0.5
 
     def _frequency_scale(self, quantile: Array) -> Array:
         return np.full_like(quantile, 2**0.5)
-
-
-def _decay(distance: Array, variance: float, out: Array | None = None) -> Array:
-    """variance × exp(−distance)."""
-    exponent: Array = np.subtract(float(np.log(variance)), distance, out=out)
-    return np.exp(exponent, out=exponent)
 
 
 class _Matern(Stationary):
@@ -155,50 +117,16 @@ class _Matern(Stationary):
 class Matern12(_Matern):
     """exp(−r): continuous but rough."""
 
-    _STRETCH = 1.0
-
-    def _value(self, q: Array) -> Array:
-        return _decay(np.sqrt(q, out=q), self.variance, out=q)
-
-    def _value_and_slope(self, q: Array) -> tuple[Array, Array]:
-        distance = np.sqrt(q, out=q)
-        value = _decay(distance, self.variance)
-        # There is no slope at zero, where the distance that it multiplies is zero too.
-        distance[distance < 1e-7] = np.inf
-        return value, np.divide(value, distance, out=distance)
+    _FORMULA, _STRETCH = MATERN12, 1.0
 
 
 class Matern32(_Matern):
     """(1 + √3 r) exp(−√3 r): once differentiable."""
 
-    _STRETCH = 3.0
-
-    def _value(self, q: Array) -> Array:
-        return self._value_and_slope(q)[0]
-
-    def _value_and_slope(self, q: Array) -> tuple[Array, Array]:
-        value = np.sqrt(q, out=q)
-        decay = _decay(value, self.variance)
-        value += 1
-        value *= decay
-        return value, decay
+    _FORMULA, _STRETCH = MATERN32, 3.0
 
 
 class Matern52(_Matern):
     """(1 + √5 r + 5r²/3) exp(−√5 r): twice differentiable."""
 
-    _STRETCH = 5.0
-
-    def _value(self, q: Array) -> Array:
-        distance = np.sqrt(q)
-        q *= 1 / 3
-        q += distance
-        q += 1
-        q *= _decay(distance, self.variance, out=distance)
-        return q
-
-    def _value_and_slope(self, q: Array) -> tuple[Array, Array]:
-        distance = np.sqrt(q)
-        decay = _decay(distance, self.variance / 3)
-        slope = (1 + distance) * decay
-        return 3 * slope + q * decay, slope
+    _FORMULA, _STRETCH = MATERN52, 5.0
