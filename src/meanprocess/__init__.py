@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from meanprocess import io as io
     from meanprocess import kernels as kernels
     from meanprocess.causal import CausalFusion as CausalFusion
     from meanprocess.causal import InterventionSearch as InterventionSearch
@@ -54,14 +55,14 @@ _HOMES = {
     "DistributionRegressor": "toolbox._distributions",
 }
 
-__all__ = ["kernels", *_HOMES]
+__all__ = ["io", "kernels", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version(__name__)
-    if name == "kernels":
-        return import_module(f"{__name__}.kernels")
+    if name in ("io", "kernels"):
+        return import_module(f"{__name__}.{name}")
     if name in _HOMES:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

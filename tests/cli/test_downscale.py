@@ -12,7 +12,7 @@ from matplotlib.image import imread
 
 import meanprocess as mp
 from meanprocess.cli import main
-from meanprocess.cli._map_input import Source, open_map
+from meanprocess.io import read_map
 
 
 @pytest.fixture(autouse=True)
@@ -58,9 +58,9 @@ def run(line):
 def test_a_grid_comes_back_whole_and_in_place(name, chunks, tmp_path):
     assert run(f"downscale coarse.nc fine.tif -o {name} --draws 3 --quantiles 0.05 0.95 --seed 4 {chunks}") == 0
     expected = mp.downscale(
-        xr.open_dataset("coarse.nc"), open_map(Source.of("fine.tif")), draws=3, quantiles=[0.05, 0.95], random_state=4
+        xr.open_dataset("coarse.nc"), read_map("fine.tif"), draws=3, quantiles=[0.05, 0.95], random_state=4
     )
-    stored = open_map(Source.of(name))
+    stored = read_map(name)
     for variable in expected:
         np.testing.assert_allclose(stored[variable], expected[variable])
     assert (stored.tas.units, json.loads(stored.meanprocess_options)["random_state"]) == ("K", 4)
@@ -76,7 +76,7 @@ def test_a_grid_comes_back_whole_and_in_place(name, chunks, tmp_path):
 
 
 def test_kilometres_and_an_ascending_axis_are_written_in_place():
-    fine = open_map(Source.of("fine.tif")).sortby("y")
+    fine = read_map("fine.tif").sortby("y")
     fine.assign_coords({dim: (fine[dim] / 1000).assign_attrs(units="km") for dim in "xy"}).to_netcdf("km.nc")
     assert run("downscale coarse.nc km.nc -o a.tif --plot a.png") == run("downscale coarse.nc fine.tif -o b.tif") == 0
     with rasterio.open("a.tif") as first, rasterio.open("b.tif") as second:
@@ -89,7 +89,7 @@ def test_kilometres_and_an_ascending_axis_are_written_in_place():
 def test_polygons_keep_every_draw_for_later_commands(suffix):
     options = "--value admissions --kind count --weights people --covariates people --draws 20 --quantiles 0.1,0.9"
     assert run(f"downscale map.gpkg:counties map.gpkg:tracts -o out{suffix} {options}") == 0
-    stored = open_map(Source.of(f"out{suffix}"))
+    stored = read_map(f"out{suffix}")
     np.testing.assert_allclose(np.sum(stored.admissions_draws.tolist(), axis=0), np.full(20, 92))
     assert np.shape(stored.admissions_rate_quantiles.tolist()) == (16, 2)
     picture = "--plot back.png" * (suffix == ".gpkg")
@@ -103,7 +103,7 @@ def test_polygons_keep_every_draw_for_later_commands(suffix):
 def test_exceedance_from_a_geotiff():
     assert run("downscale coarse.nc fine.tif -o out.tif --bounds 0 None --draws 9") == 0
     assert run("exceedance out.tif --threshold 288 -o above.nc") == 0
-    draws = open_map(Source.of("out.tif")).tas_draws
+    draws = read_map("out.tif").tas_draws
     np.testing.assert_allclose(xr.open_dataset("above.nc").tas_exceedance, (draws > 288).mean("draw"))
 
 
@@ -160,7 +160,7 @@ def test_an_interruption_leaves_no_partial_output(monkeypatch, tmp_path):
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch, capsys):
-    monkeypatch.setattr("meanprocess.cli._map_input.find_spec", lambda name: None)
+    monkeypatch.setattr("meanprocess.io._files.find_spec", lambda name: None)
     assert run("downscale coarse.nc fine.tif -o out.zarr") == 2
     assert "pip install '.[dask]'" in capsys.readouterr().err
 
@@ -191,5 +191,5 @@ def test_a_geopackage_keeps_columns_whose_names_it_reserves():
     tracts = gpd.read_file("map.gpkg", layer="tracts").assign(fid=0.5, geom="square", ADMISSIONS=7)
     tracts.to_parquet("tracts.parquet")
     assert run("downscale map.gpkg:counties tracts.parquet --value admissions --covariates people -o out.gpkg") == 0
-    assert open_map(Source.of("out.gpkg")).loc[0, ["fid", "geom", "ADMISSIONS"]].tolist() == [0.5, "square", 7]
+    assert read_map("out.gpkg").loc[0, ["fid", "geom", "ADMISSIONS"]].tolist() == [0.5, "square", 7]
     assert "admissions" in gpd.read_file("out.gpkg")

@@ -2,9 +2,12 @@
 
 import io
 import re
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Annotated
 
 import typer
@@ -41,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and give its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _unwinding_on_signals():
         if not sys.warnoptions:
             warnings.simplefilter("ignore")
         warnings.simplefilter("default", MeanprocessWarning)
@@ -60,6 +63,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 raise
             note(f"error: {error.format_message()} See --help.")  # type: ignore[attr-defined]
         return 2
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Let `kill`, a job's time limit or a closed terminal remove unfinished outputs, as Ctrl-C does."""
+    with ExitStack() as stack:
+        for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
+            if threading.current_thread() is threading.main_thread() and signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, lambda number, _: sys.exit(128 + number))
+                stack.callback(signal.signal, number, signal.SIG_DFL)
+        yield
 
 
 def _with_lists_joined(arguments: Sequence[str]) -> list[str]:

@@ -59,7 +59,7 @@ class ModelFlags:
 
     @property
     def paths(self) -> list[Path | str]:
-        from meanprocess.cli._tables import split_sheet
+        from meanprocess.io import split_sheet
 
         studies = [split_sheet(name)[0] for name in (self.first, self.second) if name]
         return [*studies, *(graph for graph in self.graph or [] if not is_graph_text(graph))]
@@ -89,7 +89,7 @@ class ModelFlags:
             return model.fit(*studies)
 
     def _read(self, by: Sequence[str], nodes: Sequence[str]) -> list[pd.DataFrame]:
-        from meanprocess.cli._tables import read_table
+        from meanprocess.io import read_table
 
         mediators, groups = _flags.listed(self.mediator), [self.groups] if self.groups else []
         context = [*_flags.listed(self.adjust), *by, *groups]

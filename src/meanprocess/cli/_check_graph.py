@@ -7,8 +7,8 @@ import typer
 from meanprocess.cli import _causal_model as shared
 from meanprocess.cli import _flags
 from meanprocess.cli._console import note
-from meanprocess.cli._outputs import Output, staged
 from meanprocess.errors import listing
+from meanprocess.io import Output, staged
 
 
 def check_graph(
@@ -24,7 +24,7 @@ def check_graph(
 ) -> None:
     """Test each independence that a causal graph implies among the columns of a table."""
     from meanprocess.causal import _graph_check
-    from meanprocess.cli._tables import TABLE_OUTPUTS, print_table, read_table, split_sheet, write_table
+    from meanprocess.io import TABLE_OUTPUTS, print_table, read_table, split_sheet, write_table
 
     inputs = [None if shared.is_graph_text(graph) else graph, split_sheet(data)[0]]
     with staged(Output(output, TABLE_OUTPUTS), inputs=inputs) as (draft,):

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from multiprocessing.pool import ThreadPool
 
 from meanprocess._threads import thread_count
-from meanprocess.cli._map_input import require_dask
 from meanprocess.errors import InputError
+from meanprocess.io import require_dask
 
 _PATIENCE_SECONDS = 10
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from meanprocess.cli import _flags
-from meanprocess.cli._outputs import PICTURES, Output, staged
+from meanprocess.io import PICTURES, Output, staged
 
 _CELL_SIDE = 16
 

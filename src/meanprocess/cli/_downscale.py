@@ -10,8 +10,7 @@ from meanprocess.cli import _flags
 from meanprocess.cli._cluster import dask_scheduler
 from meanprocess.cli._console import note, progress_bar
 from meanprocess.cli._downscale_inputs import Inputs
-from meanprocess.cli._map_input import POLYGONS, TABLES, Source, open_map
-from meanprocess.cli._outputs import PICTURES, Output, staged
+from meanprocess.io import PICTURES, TABLE_OUTPUTS, Output, staged
 
 Coarse = Annotated[
     str, typer.Argument(help="The coarse values: a grid, polygons or a table. FILE:NAME picks a layer or variable.")
@@ -80,7 +79,6 @@ def downscale(
     levels = [_flags.number(level, "--quantiles") for level in _flags.listed(quantiles)]
     if inputs.are_tables:
         from meanprocess.cli._downscale_tables import downscale_tables
-        from meanprocess.cli._tables import TABLE_OUTPUTS
         from meanprocess.downscaling._options import Request
 
         outputs = Output(output, TABLE_OUTPUTS), Output(plot, PICTURES)
@@ -102,11 +100,13 @@ def downscale(
 
 
 def _downscale_maps(inputs: Inputs, chunks: int | None, output: Path, plot: Path | None, **options: Any) -> None:
-    from meanprocess.cli._map_output import suffixes_for, write_map
+    from meanprocess.io import map_output, read_map, write_map
 
     arguments = inputs.open_maps(chunks)
     like = arguments.get("onto", arguments["fine"])
-    outputs = Output(output, suffixes_for(like[0] if isinstance(like, list) else like, output)), Output(plot, PICTURES)
+    like = like[0] if isinstance(like, list) else like
+    n_values = 2 + len(options["quantiles"]) + options["draws"]
+    outputs = map_output(output, like, n_values), Output(plot, PICTURES)
     with staged(*outputs, inputs=inputs.paths) as (draft, sketch), progress_bar("Downscaling") as progress:
         assert draft
         result = meanprocess.downscale(**arguments, **options, progress=progress)
@@ -115,7 +115,5 @@ def _downscale_maps(inputs: Inputs, chunks: int | None, output: Path, plot: Path
             from meanprocess.maps._picture import picture
 
             # A chunked result would be predicted all over again.
-            shown = (
-                open_map(Source(draft, None)) if chunks and draft.suffix.lower() not in (*POLYGONS, *TABLES) else result
-            )
+            shown = read_map(draft) if getattr(result, "chunks", None) else result
             picture(arguments["coarse"], shown, arguments["value"]).savefig(sketch, dpi=130, bbox_inches="tight")

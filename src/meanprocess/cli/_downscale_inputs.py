@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from meanprocess.cli._flags import listed, number
-from meanprocess.cli._map_input import Source, open_map
 from meanprocess.errors import InputError
+from meanprocess.io import Source
 
 _PLACES = ("longitude", "lon", "latitude", "lat")
 
@@ -94,7 +95,7 @@ class Inputs:
 
     def open_maps(self, chunks: int | None = None) -> dict[str, Any]:
         """Keyword arguments for `downscale`."""
-        coarse, fine = open_map(self.coarse, None, self.select, dated=True), self._open_fine(self.fine, chunks)
+        coarse, fine = _open_map(self.coarse, None, self.select, dated=True), self._open_fine(self.fine, chunks)
         every = [coarse, *(fine if isinstance(fine, list) else [fine])]
         if unknown := [dim for dim in self.select if not any(dim in getattr(each, "sizes", ()) for each in every)]:
             raise InputError(f"--select names {unknown[0]!r}, but no input has such a dimension.")
@@ -102,7 +103,7 @@ class Inputs:
         for name, given in (("weights", self.weights), ("mediator", self.mediator)):
             if given is not None:
                 arguments[name] = (
-                    open_map(given, chunks if name == "weights" else None, self.select)
+                    _open_map(given, chunks if name == "weights" else None, self.select)
                     if isinstance(given, Source)
                     else given
                 )
@@ -111,11 +112,11 @@ class Inputs:
         return arguments | {"coarse": coarse, "fine": fine}
 
     def _open_fine(self, sources: list[Source], chunks: int | None) -> Any:
-        maps = [self._points(each) if each.is_table else open_map(each, chunks, self.select) for each in sources]
+        maps = [self._points(each) if each.is_table else _open_map(each, chunks, self.select) for each in sources]
         return maps[0] if len(maps) == 1 else maps
 
     def read(self, source: Source, columns: list[str], **options: Any) -> Any:
-        from meanprocess.cli._tables import read_table
+        from meanprocess.io import read_table
 
         return read_table(source.text, list(dict.fromkeys(columns)), encoding=self.encoding, **options)
 
@@ -141,6 +142,31 @@ class Inputs:
                 f"{source.path} needs a longitude and a latitude in every row, to lie under a map. Add them."
             )
         return geopandas.GeoDataFrame(rows, geometry=geopandas.points_from_xy(rows[east], rows[north]), crs=4326)
+
+
+def _open_map(source: Source, chunks: int | None, select: Mapping[str, Sequence[str]], *, dated: bool = False) -> Any:
+    """A map with a single step serves for any that is selected, unless it is `dated`."""
+    from meanprocess.io import read_map
+
+    data = read_map(source, chunks=chunks)
+    for dim, steps in select.items():
+        if dim in getattr(data, "sizes", ()) and (dated or data.sizes[dim] > 1):
+            data = _selected(data, dim, steps, source)
+    return data
+
+
+def _selected(data: Any, dim: str, wanted: Sequence[str], source: Source) -> Any:
+    steps, kind = data.indexes.get(dim, range(data.sizes[dim])), data[dim].dtype.kind
+
+    def matches(step: Any, text: str) -> bool:
+        if kind in "MO":
+            return bool(re.match(rf"{re.escape(text)}\b", str(step)))
+        return text in (str(step), f"{step:g}" if kind == "f" else None)
+
+    found = {text: [i for i, step in enumerate(steps) if matches(step, text)] for text in wanted}
+    if absent := [text for text, places in found.items() if not places]:
+        raise InputError(f"{source.path} has no {dim} {absent[0]}. Its steps run from {steps[0]} to {steps[-1]}.")
+    return data.isel({dim: sorted({i for places in found.values() for i in places})})
 
 
 def _file_or_name(text: str | None) -> Source | str | None:

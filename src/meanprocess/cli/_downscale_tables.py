@@ -10,11 +10,10 @@ import pandas as pd
 
 from meanprocess._threads import threads
 from meanprocess.cli._downscale_inputs import Inputs
-from meanprocess.cli._map_input import Source
-from meanprocess.cli._tables import read_table, write_table
 from meanprocess.downscaling._downscaler import Downscaler, FittedTable
 from meanprocess.downscaling._options import Request, is_learned
 from meanprocess.errors import InputError, listing
+from meanprocess.io import Source, read_table, write_table
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ import typer
 
 from meanprocess.cli import _causal_model as shared
 from meanprocess.cli import _flags
-from meanprocess.cli._outputs import PICTURES, Output, staged
 from meanprocess.errors import InputError, MeanprocessWarning, warn
+from meanprocess.io import PICTURES, Output, staged
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,7 +52,7 @@ def effect(
     encoding: _flags.Encoding = "utf-8-sig",
 ) -> None:
     """Estimate a dose-response curve or a contrast, from one study or from two that share a mediator."""
-    from meanprocess.cli._tables import TABLE_OUTPUTS, print_table, write_table
+    from meanprocess.io import TABLE_OUTPUTS, print_table, write_table
 
     if by and not contrast:
         raise InputError("--by splits a contrast. Name it with --contrast A B.")

@@ -6,8 +6,8 @@ import typer
 
 from meanprocess.cli import _causal_model as shared
 from meanprocess.cli import _flags
-from meanprocess.cli._outputs import Output, staged
 from meanprocess.errors import InputError
+from meanprocess.io import Output, staged
 
 _ERROR_NAMES = ("std", "sd", "se", "sem", "stderr")
 
@@ -46,7 +46,7 @@ def suggest(
 
     from meanprocess.causal._search import InterventionSearch
     from meanprocess.causal._treatment import shown
-    from meanprocess.cli._tables import TABLE_OUTPUTS, print_table, read_table, split_sheet, write_table
+    from meanprocess.io import TABLE_OUTPUTS, print_table, read_table, split_sheet, write_table
 
     flags = shared.ModelFlags(
         *(first, second, treatment, outcome, mediator, adjust, frontdoor, graph, graph_weights, groups, labels),

@@ -9,8 +9,7 @@ import typer
 import meanprocess
 from meanprocess.cli import _flags
 from meanprocess.cli._console import note
-from meanprocess.cli._map_input import Source, open_map
-from meanprocess.cli._outputs import PICTURES, Output, staged
+from meanprocess.io import PICTURES, Output, Source, staged
 
 Result = Annotated[str, typer.Argument(help="A file that `meanprocess downscale` wrote.")]
 Destination = Annotated[Path, typer.Option("--output", "-o", help="A grid or polygon file, as for downscale.")]
@@ -26,7 +25,7 @@ def aggregate(
 ) -> None:
     """Sum or average a result over other regions. The result needs --draws."""
     sources = Source.of(result), Source.of(regions)
-    stored, like = map(open_map, sources)
+    stored, like = map(meanprocess.io.read_map, sources)
     _save(lambda: meanprocess.aggregate(stored, like, of=of), like, sources, output, plot)
 
 
@@ -39,7 +38,7 @@ def exceedance(
 ) -> None:
     """Map the probability of lying above a threshold."""
     source = Source.of(result)
-    stored = open_map(source)
+    stored = meanprocess.io.read_map(source)
 
     def compute() -> Any:
         from meanprocess.maps._exceedance import exceedance_map
@@ -50,10 +49,10 @@ def exceedance(
 
 
 def _save(compute: Callable[[], Any], like: Any, sources: tuple[Source, ...], output: Path, plot: Path | None) -> None:
-    from meanprocess.cli._map_output import suffixes_for, write_map
+    from meanprocess.io import map_output, write_map
     from meanprocess.maps._picture import summary_picture
 
-    outputs = Output(output, suffixes_for(like, output)), Output(plot, PICTURES)
+    outputs = map_output(output, like), Output(plot, PICTURES)
     with staged(*outputs, inputs=[source.path for source in sources]) as (draft, sketch):
         assert draft
         summary = compute()

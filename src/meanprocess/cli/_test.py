@@ -12,8 +12,8 @@ import typer
 import meanprocess
 from meanprocess.cli import _flags
 from meanprocess.cli._console import note
-from meanprocess.cli._outputs import PICTURES, Output, staged
 from meanprocess.cli._test_inputs import Missing, Reader
+from meanprocess.io import PICTURES, Output, staged
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -134,7 +134,7 @@ def interaction(
 
 @contextmanager
 def _drafts(output: Path | None, plot: Path | None, tables: list[str | None]) -> Iterator[list[Path | None]]:
-    from meanprocess.cli._tables import TABLE_OUTPUTS, split_sheet
+    from meanprocess.io import TABLE_OUTPUTS, split_sheet
 
     files = [split_sheet(table)[0] for table in tables if table]
     with staged(Output(output, TABLE_OUTPUTS), Output(plot, PICTURES), inputs=files) as drafts:
@@ -148,7 +148,7 @@ def _joined(frame: DataFrame) -> str:
 def _report(result: Significance, null: str, n_rows: int, draft: Path | None) -> None:
     from pandas import DataFrame
 
-    from meanprocess.cli._tables import write_table
+    from meanprocess.io import write_table
 
     if draft:
         write_table(DataFrame([{"null": null, "rows": n_rows, **vars(result)}]), draft)

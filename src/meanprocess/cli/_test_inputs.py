@@ -48,8 +48,8 @@ class Reader:
     def _from_files(self, first: str, second: str, columns: list[str]) -> list[DataFrame]:
         from pandas import Categorical, concat
 
-        from meanprocess.cli._table_cells import one_spelling
         from meanprocess.columns import holds_labels
+        from meanprocess.io import one_spelling
 
         x = self._read(first, columns or None)
         y = self._read(second, list(x.columns), keep_others=not columns)
@@ -89,7 +89,7 @@ class Reader:
     def _read(
         self, path: str, columns: list[str] | None, *, optional: tuple[str, ...] = (), keep_others: bool = False
     ) -> DataFrame:
-        from meanprocess.cli._tables import read_table
+        from meanprocess.io import read_table
 
         if repeated := [name for name, count in Counter(columns or ()).items() if count > 1]:
             raise InputError(f"Column {listing(repeated)} is named twice. Give each column one role.")

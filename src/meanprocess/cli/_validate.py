@@ -9,7 +9,7 @@ import meanprocess
 from meanprocess.cli import _downscale as shared
 from meanprocess.cli import _flags
 from meanprocess.cli._downscale_inputs import Inputs
-from meanprocess.cli._outputs import Output, staged
+from meanprocess.io import Output, staged
 
 
 def validate(
@@ -31,7 +31,7 @@ def validate(
 ) -> None:
     """Check the method without a fine truth: merge the cells, and downscale back to them."""
     from meanprocess.cli._downscale_tables import open_tables
-    from meanprocess.cli._tables import TABLE_OUTPUTS, print_table, write_table
+    from meanprocess.io import TABLE_OUTPUTS, print_table, write_table
 
     inputs = Inputs.of(coarse, fine, value, covariates, labels, bag, kind, weights, bounds, noise, select, encoding)
     with inputs.naming_files(), staged(Output(output, TABLE_OUTPUTS), inputs=inputs.paths) as (draft,):

@@ -4,7 +4,7 @@ from meanprocess.geo._frame import Frame, is_mapping, with_coordinates
 from meanprocess.geo._globe import WGS84, move_shapes, position, reproject, turns, wrapped
 from meanprocess.geo._grid import Grid, StraightGrid, Window
 from meanprocess.geo._overlap import overlap
-from meanprocess.geo._packing import Packing
+from meanprocess.geo._packing import Packing, check_length
 from meanprocess.geo._regions import Regions
 from meanprocess.geo._resample import onto_frame
 from meanprocess.geo._support import Overlap, Support, no_overlap, spots, with_known_width
@@ -22,6 +22,7 @@ __all__ = [
     "Variable",
     "Window",
     "as_numbers",
+    "check_length",
     "finest",
     "grid_variables",
     "is_mapping",

@@ -40,6 +40,8 @@ class Frame:
         The two names in the user's order.
     coords
         The user's coordinates of the grid, with its `mapping` variable if it has one.
+    axes
+        The names of the coordinates that give y and x.
     """
 
     grid: Grid
@@ -48,6 +50,7 @@ class Frame:
     layout: tuple[Hashable, ...]
     coords: dict[Hashable, xr.Variable]
     mapping: Hashable | None
+    axes: tuple[Hashable, Hashable]
 
     def arrange(self, data: xr.DataArray) -> xr.DataArray:
         """`data` with the grid's rows and columns last, in the grid's order."""
@@ -81,15 +84,15 @@ def frame_of(data: xr.DataArray, role: str, parent: xr.Dataset | None = None) ->
     mesh = _pair(data, _GEOGRAPHIC, 2)
     straight = rotated or (plane if crs is not None and not crs.is_geographic else geographic or plane)
     if mesh and (crs is None or not straight or (crs.is_geographic and not crs.is_derived and not geographic)):
-        grid, dims, order = _curved(*mesh, WGS84, role)
+        grid, dims, order = _curved(*(axes := mesh), WGS84, role)
     elif mesh := _pair(data, _PLANE, 2):
-        grid, dims, order = _curved(*mesh, crs, role)
+        grid, dims, order = _curved(*(axes := mesh), crs, role)
     elif straight := straight or geographic:
         if not rotated and straight[0].name == (geographic and geographic[0].name):
             crs = crs if crs is not None and crs.is_geographic else WGS84
         angular = crs.is_geographic if crs is not None else bool(rotated)
         transform = data[mapping].attrs.get("GeoTransform", "") if mapping else ""
-        grid, dims, order = _straight(*straight, crs, angular, parent, transform, role)
+        grid, dims, order = _straight(*(axes := straight), crs, angular, parent, transform, role)
     else:
         raise InputError(
             f"{role} has no coordinates that say where it lies; its dimensions are {listing(data.dims)}. "
@@ -97,7 +100,9 @@ def frame_of(data: xr.DataArray, role: str, parent: xr.Dataset | None = None) ->
         )
     own = [name for name, coord in data.coords.items() if name == mapping or (coord.dims and {*coord.dims} <= {*dims})]
     coords = {name: data[name].variable for name in own}
-    return Frame(grid, dims, order, tuple(dim for dim in data.dims if dim in dims), coords, mapping)
+    return Frame(
+        grid, dims, order, tuple(dim for dim in data.dims if dim in dims), coords, mapping, (axes[0].name, axes[1].name)
+    )
 
 
 def _named(variable: xr.Variable | xr.DataArray, key: str) -> Any:

@@ -1,58 +1,180 @@
-"""From stored numbers to real ones, whatever was or was not decoded when the file was opened."""
+"""From stored numbers to real ones, whatever was or was not decoded when the file was opened, or done to it since."""
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
-from typing import Any
+from math import prod
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
 from meanprocess._types import Array
+from meanprocess.errors import InputError, warn
 
 # What NetCDF leaves where nothing was written, if no fill value is declared. Bytes have none.
 _DEFAULT_FILLS = {"int16": -32767, "uint16": 65535, "int32": -2147483647, "uint32": 4294967295}
 _DEFAULT_FLOAT_FILL = 9.969209968386869e36
+_MOST_CODES = 12
+# The bytes in each of classic NetCDF's types, by its number.
+_TYPE_SIZES = (0, 1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8)
 
 
 @dataclass(frozen=True)
 class Packing:
-    """`fills`, `low` and `high` are in the units of the array as it is, before `scale` and `offset`."""
+    """`fills`, `low` and `high` are in the units of the array as it is, before `scale` and `offset`.
+
+    `period` is added to negative numbers, where unsigned ones were stored as signed.
+    """
 
     fills: tuple[float, ...] = ()
     low: float = -np.inf
     high: float = np.inf
     scale: float = 1.0
     offset: float = 0.0
+    period: float = 0.0
 
     @classmethod
     def of(cls, data: xr.DataArray) -> Packing:
         attrs, encoding = data.attrs, data.encoding
-        declared = [attrs[key] for key in ("_FillValue", "missing_value", "nodata") if attrs.get(key) is not None]
-        fills = [float(fill) for each in declared for fill in np.ravel(each)]
+        stored = np.dtype(encoding.get("dtype", data.dtype))
+        unsigned = str(attrs.get("_Unsigned", encoding.get("_Unsigned"))).lower() == "true" and stored.kind == "i"
+        period = 256.0**stored.itemsize * unsigned
+        fills = np.concatenate([_numbers(attrs.get(key)) for key in ("_FillValue", "missing_value", "nodata")])
         # xarray may have unpacked the values already, but it leaves the valid range packed.
         applied, shifted = float(encoding.get("scale_factor", 1)), float(encoding.get("add_offset", 0))
-        stored = np.dtype(encoding.get("dtype", data.dtype))
-        if not declared and encoding.get("_FillValue") is None and "rasterio_dtype" not in encoding:
-            known = stored.name in _DEFAULT_FILLS and "source" in encoding
-            fills += [_DEFAULT_FILLS[stored.name] * applied + shifted] if known else []
+        undeclared = not fills.size and encoding.get("_FillValue") is None and "rasterio_dtype" not in encoding
+        fills = fills + period * (fills < 0)
+        if undeclared and stored.name in _DEFAULT_FILLS and "source" in encoding and not unsigned:
+            fills = np.array([_DEFAULT_FILLS[stored.name] * applied + shifted])
         scale, offset = float(attrs.get("scale_factor", 1)), float(attrs.get("add_offset", 0))
-        given = attrs.get("valid_range", [attrs.get("valid_min"), attrs.get("valid_max")])
-        limits = np.array(
-            [side * np.inf if end is None else end for side, end in zip((-1, 1), given, strict=True)], float
-        )
-        if stored.kind == "f" or all(np.asarray(end).dtype.kind in "iu" for end in given if end is not None):
-            limits = (limits + np.array([-0.5, 0.5]) * (stored.kind != "f")) * applied + shifted
+        if (scale, offset) != (1, 0) and "dtype" not in encoding and stored.kind == "f" and (data % 1 > 0).any():
+            warn(
+                f"{data.name or 'A map'!r} has fractions, but is still unpacked by its scale_factor {scale:g} and "
+                f"add_offset {offset:g}. If you have applied them already, delete those attributes."
+            )
+        limits, kinds = _valid_range(data)
+        if stored.kind == "f" or "f" not in kinds:
+            limits = np.where(np.isfinite(limits) & (limits < 0), limits + period, limits)
+            limits = np.sort((limits + np.array([-0.5, 0.5]) * (stored.kind != "f")) * applied + shifted)
         else:  # A range of floats on packed integers is in real units.
-            limits = (limits - offset) / scale
-        return cls(tuple(fills), float(limits.min()), float(limits.max()), scale, offset)
+            limits = np.sort((limits - offset) / scale)
+        if _may_be_stale(data) and not _excludes_only_codes(data, *limits):
+            limits = np.array([-np.inf, np.inf])
+        return cls(
+            tuple(fills.tolist()), float(limits[0]), float(limits[1]), scale, offset, period * ("_Unsigned" in attrs)
+        )
+
+    @staticmethod
+    def is_pending(data: xr.DataArray) -> bool:
+        """Whether xarray has left something to mask in a variable fresh from its file, known without reading it."""
+        unfilled = data.dtype.kind == "f" and data.encoding.get("_FillValue") is None
+        return (unfilled or bool(_valid_range(data)[1])) and not _may_be_stale(data)
 
     def __call__(self, stored: NDArray[Any]) -> Array:
         values = np.array(stored, dtype=np.float64)
+        if self.period:
+            values[values < 0] += self.period
         missing = (values < self.low) | (values > self.high)
         for fill in (*self.fills, _DEFAULT_FLOAT_FILL):
             # A fill may have passed through single precision on one side only.
             missing |= (values == fill) | (np.abs(values - fill) <= 1.2e-7 * abs(fill) if np.isfinite(fill) else False)
         values[missing] = np.nan
         return values * self.scale + self.offset
+
+
+def _numbers(attribute: Any) -> NDArray[Any]:
+    """A raster's tags are text, such as "0, 1000" or "{0,1000}"."""
+    if not isinstance(attribute, str):
+        return np.ravel(() if attribute is None else attribute)
+    words = re.findall(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", attribute)
+    return np.array(words, float).astype(int if all(word.lstrip("+-").isdigit() for word in words) else float)
+
+
+def _range_ends(data: xr.DataArray) -> list[NDArray[Any]]:
+    both = _numbers(data.attrs.get("valid_range"))
+    return np.split(both, 2) if both.size == 2 else [_numbers(data.attrs.get(f"valid_{end}")) for end in ("min", "max")]
+
+
+def _valid_range(data: xr.DataArray) -> tuple[Array, set[str]]:
+    """Its two ends, and the kinds of number that they were given as."""
+    ends = _range_ends(data)
+    limits = [end[0] if end.size else side * np.inf for side, end in zip((-1, 1), ends, strict=True)]
+    return np.array(limits, float), {end.dtype.kind for end in ends if end.size}
+
+
+def _may_be_stale(data: xr.DataArray) -> bool:
+    """Arithmetic keeps a valid range but drops the encoding. Floats saved after that have a packed range."""
+    ends = [end.dtype for end in _range_ends(data) if end.size]
+    if not ends or np.dtype(data.encoding.get("dtype", data.dtype)).kind != "f":
+        return False
+    return "dtype" not in data.encoding or any(end.kind in "iu" and end.itemsize <= 2 for end in ends)
+
+
+def _excludes_only_codes(data: xr.DataArray, low: float, high: float) -> bool:
+    """Whether what lies outside looks like codes for missing values, and not like measurements in other units."""
+    values = data.data.ravel()
+    outside, counts = np.unique(np.asarray(values[(values < low) | (values > high)]), return_counts=True)
+    are_codes = outside.size <= _MOST_CODES and ((outside == np.round(outside)) | (counts > 1)).all()
+    return bool(are_codes and ((values >= low) & (values <= high)).any())
+
+
+def check_length(path: Path) -> None:
+    """Refuse a classic NetCDF file that is cut short, whose library would read zeros past its end."""
+    if not path.is_file():
+        return
+    with path.open("rb") as file:
+        mark = file.read(4)
+        if mark not in (b"CDF\1", b"CDF\2", b"CDF\5"):
+            return
+        try:
+            whole = _promised_length(file, mark[3]) <= path.stat().st_size
+        except (EOFError, IndexError):
+            whole = False
+    if not whole:
+        raise InputError(f"{path} is cut short: its header promises more data than it has. Download or copy it again.")
+
+
+def _promised_length(file: BinaryIO, version: int) -> int:
+    """Where the last value ends, by the header's grammar in the NetCDF File Format Specification."""
+    wide = 8 if version == 5 else 4
+
+    def number(size: int = wide) -> int:
+        if len(content := file.read(size)) < size:
+            raise EOFError
+        return int.from_bytes(content)
+
+    def skip(item_size: int = 1) -> None:
+        file.seek(-(-number() * item_size // 4) * 4, 1)
+
+    def entries() -> Any:
+        number(4)
+        for _ in range(number()):
+            skip()
+            yield
+
+    def skip_attributes() -> None:
+        for _ in entries():
+            skip(_TYPE_SIZES[number(4)])
+
+    n_records = number() % (256**wide - 1)  # All ones: the file was streamed, and does not say.
+    sizes = [number() for _ in entries()]
+    skip_attributes()
+    fixed, growing = [0], []
+    for _ in entries():
+        shape = [sizes[number()] for _ in range(number())]
+        skip_attributes()
+        length, _, start = (
+            _TYPE_SIZES[number(4)] * prod(filter(None, shape)),
+            number(),
+            number(4 if version == 1 else 8),
+        )
+        if shape[:1] == [0]:
+            growing.append((start, length))
+        else:
+            fixed.append(start + length)
+    stride = growing[0][1] if len(growing) == 1 else sum(-(-length // 4) * 4 for _, length in growing)
+    return max(fixed + [start + (n_records - 1) * stride + length for start, length in growing if n_records])

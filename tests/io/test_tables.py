@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from meanprocess import InputError, MeanprocessWarning
-from meanprocess.cli._tables import print_table, read_table, write_table
+from meanprocess.io import print_table, read_table, write_table
 
 CLEAN = {"value": [0.5, 1.25, -1200.0], "arm": ["None", "low, slow", "None"]}
 

@@ -1,29 +1,32 @@
 """Reading the columns that a user names from a table file."""
 
+import bz2
 import csv
 import gzip
 import io
+import json
+import lzma
 import re
-import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
-from zipfile import BadZipFile
+from typing import Any, NamedTuple
+from zipfile import ZipFile
 
 import pandas as pd
 
-from meanprocess.cli._table_cells import as_labels, as_values, folded
-from meanprocess.cli._table_totals import without_totals
 from meanprocess.errors import InputError, listing, unknown
+from meanprocess.io._cells import as_labels, as_values, folded, without_totals
+from meanprocess.io._files import FEATHER, PARQUET, reading, split_sheet, zipped_files
 
 # Where several split a file equally well, the first wins: commas also occur inside values.
 _SEPARATORS = ("\t", ";", "|", ",")
 _HEADER_WITHIN = 50
 _NUMBERS = re.compile(r"[-+\d.,\s]+")
 _END = "\0"
-_SHEET = re.compile(r"(.*\.xls[xm]):(.+)", re.IGNORECASE)
+_DECOMPRESS: dict[str, Any] = {".gz": gzip.decompress, ".bz2": bz2.decompress, ".xz": lzma.decompress}
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class _Header(NamedTuple):
 
 def read_table(
     path: Path | str,
-    columns: Sequence[str] | None,
+    columns: Sequence[str] | None = None,
     *,
     optional: Sequence[str] = (),
     labels: Collection[str] = (),
@@ -53,12 +56,13 @@ def read_table(
     allow_empty: bool = False,
     keep_others: bool = False,
 ) -> pd.DataFrame:
-    """Read a CSV, TSV, Parquet or Excel file.
+    """Read a table as the command line does: as it was meant, or with an error that names the line and the cure.
 
     Parameters
     ----------
     path
-        `book.xlsx:Sheet` picks a sheet. Text files may end in `.gz`.
+        Delimited text, Excel, Parquet, Feather, Stata, SPSS, SAS, or JSON with a list of rows. Any may be compressed as
+        `.gz`, `.bz2`, `.xz` or `.zip`. `book.xlsx:Sheet` picks a sheet.
     columns
         The columns wanted, or None for all. They are found despite letter case and stray spaces, and come back under
         the names given here: numbers as numbers, words as `category` columns, and blanks as missing values.
@@ -66,12 +70,16 @@ def read_table(
         More columns, read if they are there.
     labels
         Which of the columns are labels even if they look like numbers, such as the identifier 06001.
+    encoding
+        Of text files, such as `cp1252` or `utf-16`.
     allow_empty
         Accept a file with no rows.
     keep_others
         Also return the remaining columns, untouched, with every column in the file's order.
     """
     file, sheet = split_sheet(path)
+    columns = [columns] if isinstance(columns, str) else columns
+    labels = [labels] if isinstance(labels, str) else labels
     table = _load(file, sheet, encoding, columns or ())
     if table is None or not len(table.cells):
         if not allow_empty:
@@ -100,32 +108,50 @@ def read_table(
     return without_totals(pd.DataFrame(read), table.cells, last).reset_index(drop=True)
 
 
-def split_sheet(path: Path | str) -> tuple[Path, str | None]:
-    """The file and the sheet in `book.xlsx:Sheet`."""
-    named = _SHEET.fullmatch(str(path))
-    return (Path(named[1]), named[2]) if named else (Path(path), None)
-
-
 def _load(file: Path, sheet: str | None, encoding: str, wanted: Sequence[str]) -> _Table | None:
-    if not file.exists() or file.is_dir():
+    file = file.expanduser()
+    if not file.exists() or (file.is_dir() and file.suffix.lower() not in PARQUET):
         raise InputError(f"There is no file {file}. Check its name and folder.")
-    suffix = file.suffix.lower()
-    if suffix in (".xls", ".ods"):
-        raise InputError(f"Cannot read {file}: {suffix} files are not supported. Save it as .xlsx or .csv.")
-    try:
-        if suffix in (".parquet", ".pq"):
-            return _parquet(file)
+    with reading(file):
+        suffix, content = _decompressed(file)
+        if suffix in (".xls", ".ods"):
+            raise InputError(f"Cannot read {file}: {suffix} files are not supported. Save it as .xlsx or .csv.")
         if suffix in (".xlsx", ".xlsm"):
-            return _excel(file, sheet, wanted)
-        return _delimited(_text(file, encoding), file, wanted)
-    except InputError:
-        raise
-    except (OSError, ValueError, KeyError, EOFError, SyntaxError, BadZipFile, zlib.error, csv.Error) as error:
-        raise InputError(f"Cannot read {file} ({error}). Check that it is whole, and what its ending says.") from error
+            return _excel(content, file, sheet, wanted)
+        if suffix in (*PARQUET, *FEATHER):
+            return _typed((pd.read_parquet if suffix in PARQUET else pd.read_feather)(content))
+        if suffix == ".dta":
+            return _typed(pd.read_stata(content))
+        if suffix in (".sav", ".zsav"):
+            if not find_spec("pyreadstat"):
+                raise InputError(f"{file} needs the spss extra. In a clone of meanprocess, run: pip install '.[spss]'")
+            return _typed(pd.read_spss(content))
+        if suffix in (".sas7bdat", ".xpt"):
+            frame = pd.read_sas(content, format="xport" if suffix == ".xpt" else "sas7bdat", encoding=encoding)
+            # pandas reads a transport file's zero as the smallest number that the format has.
+            return _typed(frame.replace(16.0**-65, 0.0))
+        text = _text(content.read_bytes() if isinstance(content, Path) else content.read(), file, encoding)
+        if suffix == ".json":
+            if not isinstance(rows := json.loads(text), list):
+                raise InputError(f"{file} is not a list of rows. Save it with to_json(orient='records'), or as .csv.")
+            return _typed(pd.DataFrame(rows))
+        return _delimited(text, file, wanted)
 
 
-def _text(file: Path, encoding: str) -> str:
-    content = gzip.decompress(file.read_bytes()) if file.suffix.lower() == ".gz" else file.read_bytes()
+def _decompressed(file: Path) -> tuple[str, Path | io.BytesIO]:
+    """The ending that names the format, and the content."""
+    suffix = file.suffix.lower()
+    if suffix in _DECOMPRESS:
+        return Path(file.stem).suffix.lower(), io.BytesIO(_DECOMPRESS[suffix](file.read_bytes()))
+    if suffix != ".zip":
+        return suffix, file
+    if len(names := zipped_files(file)) != 1:
+        raise InputError(f"{file} holds {listing(names) or 'no file'}. Unpack it, and give the table itself.")
+    with ZipFile(file) as archive:
+        return Path(names[0]).suffix.lower(), io.BytesIO(archive.read(names[0]))
+
+
+def _text(content: bytes, file: Path, encoding: str) -> str:
     try:
         return content.decode(encoding)
     except LookupError:
@@ -136,14 +162,18 @@ def _text(file: Path, encoding: str) -> str:
         ) from None
 
 
-def _parquet(file: Path) -> _Table:
-    frame = pd.read_parquet(file)
+def _typed(frame: pd.DataFrame) -> _Table:
+    """From a format that knows its columns' names and types."""
     frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=lambda name: str(name).strip())
+    for name, column in frame.select_dtypes("category").items():
+        # Where only some values have a label, such as 99 for "refused", the column may well hold amounts.
+        used = column.cat.remove_unused_categories()
+        frame[name] = used.astype(object) if used.cat.categories.inferred_type.startswith("mixed") else used
     return _Table(frame.set_axis(range(1, len(frame) + 1)), "row")
 
 
-def _excel(file: Path, sheet: str | None, wanted: Sequence[str]) -> _Table | None:
-    with pd.ExcelFile(file, engine="openpyxl") as book:
+def _excel(content: Path | io.BytesIO, file: Path, sheet: str | None, wanted: Sequence[str]) -> _Table | None:
+    with pd.ExcelFile(content, engine="openpyxl") as book:
         names = [name for name in book.sheet_names if sheet is None or folded(name) == folded(sheet)]
         if not names:
             raise unknown("sheet", sheet, book.sheet_names, str(file))

@@ -1,0 +1,99 @@
+"""Maps in any format."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from meanprocess.errors import InputError, unknown
+from meanprocess.geo import finest, grid_variables, is_regions
+from meanprocess.io._files import GEOTIFF, NETCDF, POLYGONS, Output, Source, drafted, reading, require_dask
+from meanprocess.io._geotiff import check_geotiff, read_raster, write_geotiff
+from meanprocess.io._netcdf import read_netcdf, write_netcdf
+from meanprocess.io._polygons import check_polygons, read_polygons, write_polygons
+
+_GRID_OUTPUTS = (".nc", ".nc4", ".tif", ".tiff", ".zarr")
+_POLYGON_OUTPUTS = (".gpkg", ".shp", ".geojson", ".parquet", ".geoparquet", ".fgb", ".csv")
+
+
+def read_map(path: Path | str | Source, *, chunks: int | None = None) -> Any:
+    """Open a grid or a layer of polygons or points, as the command line does.
+
+    Packed numbers are unpacked, and whatever the file marks as missing is NaN. A result that `write_map` wrote comes
+    back with its quantiles, draws and options, in any format.
+
+    Parameters
+    ----------
+    path : str or Path
+        NetCDF, Zarr, any raster that GDAL reads, GeoPackage, shapefile, GeoJSON, FlatGeobuf or GeoParquet.
+        `FILE:NAME` picks a variable or a layer.
+    chunks : int, optional
+        Give a grid as Dask arrays, in squares of this side. Either way, its values stay on disk until they are used.
+
+    Returns
+    -------
+    Dataset or GeoDataFrame
+        Each band of a raster is a variable.
+    """
+    source = Source.of(path)
+    if source.is_table:
+        raise InputError(
+            f"{source.path} is a plain table, but a map is needed here: NetCDF, GeoTIFF, Zarr or polygons."
+        )
+    if source.suffix == ".zarr" or chunks is not None:
+        require_dask("Zarr" if chunks is None else "Work in chunks")
+    with reading(source.path):
+        if source.suffix in POLYGONS:
+            return read_polygons(source)
+        data = read_netcdf(source.path) if source.suffix in (*NETCDF, ".zarr") else read_raster(source.path)
+    if source.part is not None:
+        if source.part not in data.data_vars:
+            raise unknown("variable", source.part, data.data_vars, str(source.path))
+        data = data.drop_vars([name for name in data.data_vars if name != source.part and data[name].ndim > 1])
+    if chunks is None:
+        return data
+    planes = {dim for variable in grid_variables(data, str(source.path)).values() for dim in variable.frame.dims}
+    return data.chunk({dim: chunks if dim in planes else 1 for dim in data.dims})
+
+
+def write_map(result: Any, path: Path | str) -> None:
+    """Write a map in the format that the ending names. If that fails, an earlier file of that name stays whole.
+
+    Parameters
+    ----------
+    result : Dataset, DataArray or GeoDataFrame
+        From `downscale`, `aggregate` or `exceedance`, or any other map.
+    path : str or Path
+        For a grid: `.nc`, `.tif` or `.zarr`. For polygons or points: `.gpkg`, `.parquet`, `.geojson`, `.fgb`,
+        `.shp`, or `.csv` without their geometry.
+    """
+    if isinstance(result, xr.DataArray):
+        result = result.to_dataset(name="value" if result.name is None else result.name)
+    with drafted(map_output(path, result)) as draft:
+        if is_regions(result):
+            write_polygons(result, draft)
+        elif draft.suffix.lower() in GEOTIFF:
+            write_geotiff(result, draft)
+        else:
+            write_netcdf(result, draft)
+
+
+def map_output(path: Path | str, like: Any, n_values: int = 0) -> Output:
+    """For `staged`. Refuses a format that cannot hold `n_values` more numbers for each pixel or row of `like`."""
+    path = Path(path).expanduser()
+    if is_regions(like):
+        if path.suffix.lower() in _POLYGON_OUTPUTS:
+            check_polygons(like, path, n_values)
+        return Output(path, _POLYGON_OUTPUTS)
+    if not isinstance(like, xr.Dataset | xr.DataArray):
+        raise InputError(
+            f"Cannot write {path}: a {type(like).__name__} is not a map. Give a Dataset, a DataArray or a "
+            "GeoDataFrame, or use write_table."
+        )
+    if path.suffix.lower() in GEOTIFF:
+        check_geotiff(finest(grid_variables(like, "The map")).frame.grid, path, n_values)
+    if path.suffix.lower() == ".zarr":
+        require_dask("Zarr")
+    return Output(path, _GRID_OUTPUTS)

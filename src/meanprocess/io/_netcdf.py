@@ -1,0 +1,156 @@
+"""NetCDF and Zarr, following the CF conventions."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from meanprocess.geo import Frame, Packing, StraightGrid, check_length, finest, grid_variables
+from meanprocess.io._files import RECORD, plain, read_record, record_text
+
+# What NetCDF refuses in a name, or Zarr takes for a folder.
+_ILLEGAL = re.compile(r"^\W|^__|^$|[/\\\x00-\x1f\x7f]|\s$|\s_")
+_LONGEST_NAME = 200
+
+
+@dataclass(frozen=True)
+class OnDisk(BackendArray):
+    """Values that `read` fetches, given a slice or an index for each dimension, only when they are used."""
+
+    read: Callable[[tuple[Any, ...]], Any]
+    shape: tuple[int, ...]
+    dtype: Any
+
+    def __getitem__(self, key: Any) -> Any:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._fetch)
+
+    def _fetch(self, key: tuple[Any, ...]) -> Any:
+        return np.asarray(self.read(key), self.dtype)
+
+    def variable(self, dims: tuple[Hashable, ...], attrs: Any, encoding: Any) -> xr.Variable:
+        return xr.Variable(dims, indexing.LazilyIndexedArray(self), attrs, encoding)
+
+
+def read_netcdf(path: Path) -> xr.Dataset:
+    options: dict[str, Any] = {"decode_coords": "all", "decode_timedelta": False}
+    options |= {"engine": "zarr", "consolidated": False} if path.is_dir() else {"engine": "netcdf4"}
+    check_length(path)
+    try:
+        data = xr.open_dataset(path.resolve(), **options)
+    except ValueError:
+        # "months since" has no exact dates, but can carry through as numbers.
+        data = xr.open_dataset(path.resolve(), decode_times=False, **options)
+    # xarray leaves valid ranges and default fill values to us, and arithmetic would lose what is needed to apply them.
+    for name, stored in list(data.data_vars.items()):
+        if stored.ndim and stored.dtype.kind in "iuf" and Packing.is_pending(stored):
+            read = partial(_unpacked, stored.variable, Packing.of(stored))
+            values = OnDisk(read, stored.shape, np.result_type(stored.dtype, np.float32))
+            attrs = {key: each for key, each in stored.attrs.items() if not key.startswith("valid_")}
+            data[name] = values.variable(stored.dims, attrs, stored.encoding)
+    names = read_record(data.attrs.pop(RECORD, None), path).get("names", {})
+    return data.rename_vars({legal: name for legal, name in names.items() if legal in data})
+
+
+def _unpacked(stored: xr.Variable, packing: Packing, key: tuple[Any, ...]) -> Any:
+    return packing(stored[key].to_numpy())
+
+
+def write_netcdf(result: xr.Dataset, path: Path) -> None:
+    result = _with_legal_names(_with_cf_metadata(result))
+    every: list[Any] = [result, *result.variables.values()]
+    for each in every:
+        each.attrs = {str(key): _storable(value) for key, value in each.attrs.items() if value is not None}
+    if path.suffix.lower() == ".zarr":
+        even = {dim: max(sizes) for dim, sizes in result.unify_chunks().chunksizes.items()}
+        (result.chunk(even) if even else result).to_zarr(path, consolidated=False)
+    else:
+        result.to_netcdf(path, engine="netcdf4")
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, dict | bool | np.bool_):
+        return json.dumps(value, default=plain)
+    return value if isinstance(value, str | int | float | list | tuple | np.ndarray | np.generic) else str(value)
+
+
+def _with_legal_names(result: xr.Dataset) -> xr.Dataset:
+    """`cases/100k` is stored as `cases_per_100k`, and the record keeps the name that it had."""
+    legal: dict[str, str] = {}
+    for name in result.data_vars:
+        if not isinstance(name, str) or _ILLEGAL.search(name) or len(name.encode()) > _LONGEST_NAME:
+            words = re.sub(r"[\W_]+", "_", str(name).replace("/", " per ").replace("%", " percent ")).strip("_")
+            words = (
+                (words if words[:1].isalpha() else f"value_{words}").encode()[:_LONGEST_NAME].decode(errors="ignore")
+            )
+            while words in result.variables or words in legal.values():
+                words += "_"
+            legal[name] = words  # type: ignore[index]
+    for name, data in result.data_vars.items():
+        data.attrs.setdefault("long_name", str(name))
+        if (spread := data.attrs.get("ancillary_variables")) in legal:
+            data.attrs["ancillary_variables"] = legal[spread]
+        elif spread and not {*str(spread).split()} <= {*result.variables}:
+            del data.attrs["ancillary_variables"]
+    record = {"names": {stored: str(name) for name, stored in legal.items()}}
+    return result.rename_vars(legal).assign_attrs({RECORD: record_text(record), "Conventions": "CF-1.11"})
+
+
+def _with_cf_metadata(result: xr.Dataset) -> xr.Dataset:
+    frame = finest(grid_variables(result, "The map", bands=None)).frame
+    result = result.transpose(..., *frame.dims).copy()
+    if isinstance(frame.grid, StraightGrid):
+        # GDAL places a grid only by coordinates that have their dimensions' names.
+        result = result.swap_dims({dim: axis for dim, axis in zip(frame.dims, frame.axes, strict=True) if dim != axis})
+    for name, variable in result.variables.items():
+        # Inherited packing would round or wrap the new values.
+        dated = ("units", "calendar") if variable.dtype.kind in "MO" else ()
+        kept = {key: variable.encoding[key] for key in dated if key in variable.encoding}
+        for key in ("bounds", "climatology"):
+            if (ends := variable.attrs.pop(key, variable.encoding.get(key))) in result.variables:
+                kept[key] = ends
+        for key in ("grid_mapping", "coordinates", *(["_FillValue"] if name in result.coords else [])):
+            variable.attrs.pop(key, None)
+        variable.encoding = kept | ({"_FillValue": None} if name in result.coords else {})
+        if name in result.dims and variable.dtype.kind == "M" and name == "time":
+            variable.attrs.setdefault("standard_name", "time")
+    for name, described in zip(frame.axes, _axis_attributes(frame), strict=True):
+        result[name].attrs = described | result[name].attrs
+    if (crs := frame.grid.crs) is not None:
+        mapping = frame.mapping or "crs"
+        # GDAL trusts a stored transform over the coordinates, and it goes stale when a grid is cut or coarsened.
+        stored = result[mapping].attrs if frame.mapping else crs.to_cf()
+        result.coords[mapping] = xr.Variable(
+            (), np.int32(0), {key: each for key, each in stored.items() if key != "GeoTransform"}
+        )
+        for data in result.data_vars.values():
+            if {*data.dims} >= {dim for axis in frame.axes for dim in result[axis].dims}:
+                data.encoding["grid_mapping"] = mapping
+    return result
+
+
+def _axis_attributes(frame: Frame) -> list[dict[str, str]]:
+    crs, grid = frame.grid.crs, frame.grid
+    if not grid.angular:
+        metres = crs.axis_info[0].unit_conversion_factor if crs is not None else 1
+        unit = "m" if metres == 1 else "ft" if metres == 0.3048 else f"{metres!r} metre"
+        unit = "US_survey_foot" if np.isclose(metres, 1200 / 3937, rtol=1e-9, atol=0) else unit
+        named = [(f"projection_{axis}_coordinate", unit) for axis in "yx"]
+    elif crs is None or crs.is_derived:
+        named = [("grid_latitude", "degrees"), ("grid_longitude", "degrees")]
+    else:
+        named = [("latitude", "degrees_north"), ("longitude", "degrees_east")]
+    return [
+        ({"axis": axis} if isinstance(grid, StraightGrid) else {})
+        | ({"standard_name": name, "units": unit} if grid.angular or crs is not None else {})
+        for axis, (name, unit) in zip("YX", named, strict=True)
+    ]
