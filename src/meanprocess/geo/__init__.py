@@ -1,14 +1,12 @@
 """Grids, polygons, coordinate systems and overlap, with no statistics. Internal: use the top-level names."""
 
-from meanprocess.geo._frame import Frame, is_mapping, with_coordinates
+from meanprocess.geo._frame import Frame, Variable, finest, grid_variables, is_mapping, point_axes, with_coordinates
 from meanprocess.geo._globe import WGS84, move_shapes, position, reproject, turns, wrapped
 from meanprocess.geo._grid import Grid, StraightGrid, Window
-from meanprocess.geo._overlap import overlap
+from meanprocess.geo._overlap import Overlap, Support, no_overlap, overlap, spots, with_known_width
 from meanprocess.geo._packing import Packing, check_length
-from meanprocess.geo._regions import Regions
-from meanprocess.geo._resample import onto_frame
-from meanprocess.geo._support import Overlap, Support, no_overlap, spots, with_known_width
-from meanprocess.geo._variables import Variable, as_numbers, finest, grid_variables, is_regions
+from meanprocess.geo._regions import Regions, as_numbers, is_regions
+from meanprocess.geo._resample import classes_in, onto_frame
 
 __all__ = [
     "WGS84",
@@ -23,6 +21,7 @@ __all__ = [
     "Window",
     "as_numbers",
     "check_length",
+    "classes_in",
     "finest",
     "grid_variables",
     "is_mapping",
@@ -31,6 +30,7 @@ __all__ = [
     "no_overlap",
     "onto_frame",
     "overlap",
+    "point_axes",
     "position",
     "reproject",
     "spots",

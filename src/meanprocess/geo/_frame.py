@@ -1,29 +1,46 @@
-"""Settle a gridded variable's axes, their units and its CRS, once."""
+"""The named variables of a gridded map, each with its axes, their units and its CRS, settled once."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import re
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+import cf_xarray  # noqa: F401
 import numpy as np
 import xarray as xr
 from pyproj import CRS
 from pyproj.exceptions import CRSError
 
 from meanprocess._types import Array, Indices
-from meanprocess.errors import InputError, listing
-from meanprocess.geo._globe import WGS84
+from meanprocess.errors import InputError, listing, warn
+from meanprocess.geo._globe import WGS84, wrapped
 from meanprocess.geo._grid import CurvedGrid, Grid, StraightGrid
+from meanprocess.geo._packing import check_length
 
-# The names, standard names and units that mark each kind of coordinate, as (y, x).
-_GEOGRAPHIC = (
-    {"lat", "latitude", "nav_lat", "xlat", "degrees_north", "degree_north", "degrees_n", "degree_n"},
-    {"lon", "long", "longitude", "nav_lon", "xlong", "degrees_east", "degree_east", "degrees_e", "degree_e"},
-)
-_ROTATED = ({"rlat", "grid_latitude"}, {"rlon", "grid_longitude"})
-_PLANE = ({"y", "yc", "northing", "projection_y_coordinate"}, {"x", "xc", "easting", "projection_x_coordinate"})
-_METRES = {"m": 1.0, "meter": 1.0, "metre": 1.0, "km": 1e3, "kilometer": 1e3, "kilometre": 1e3, "ft": 0.3048}
+Axes: TypeAlias = tuple[xr.DataArray, xr.DataArray]
+Data = TypeVar("Data", xr.DataArray, xr.Dataset)
+
+# What coordinates are called where they have no CF attributes.
+_NAMES = {
+    "latitude": r"(nav_|station_|x)?lat(itude|_m)?",
+    "longitude": r"(nav_|station_|x)?lon(g|gitude|g_m)?",
+    "grid_latitude": r"rlat|grid_latitude",
+    "grid_longitude": r"rlon|grid_longitude",
+    "Y": r"yc?|northing|projection_y_coordinate",
+    "X": r"xc?|easting|projection_x_coordinate",
+}
+_METRES = {
+    r"m|met(er|re)s?": 1.0,
+    r"km|kilomet(er|re)s?": 1e3,
+    r"(international )?(ft|foot|feet)": 0.3048,
+    r"us (survey )?(ft|foot|feet)|(ft|foot|feet) ?us": 1200 / 3937,
+}
+_FALSE_ORIGIN = ("false_northing", "false_easting")
+_HALF_THE_GLOBE = 2e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +59,8 @@ class Frame:
         The user's coordinates of the grid, with its `mapping` variable if it has one.
     axes
         The names of the coordinates that give y and x.
+    unit
+        The length of their unit, in the grid's.
     """
 
     grid: Grid
@@ -51,6 +70,7 @@ class Frame:
     coords: dict[Hashable, xr.Variable]
     mapping: Hashable | None
     axes: tuple[Hashable, Hashable]
+    unit: float
 
     def arrange(self, data: xr.DataArray) -> xr.DataArray:
         """`data` with the grid's rows and columns last, in the grid's order."""
@@ -63,6 +83,59 @@ def _as_slice(order: Indices) -> slice | Indices:
     return slice(None) if (steps == 1).all() else slice(None, None, -1) if (steps == -1).all() else order
 
 
+class Variable(NamedTuple):
+    data: xr.DataArray
+    frame: Frame
+
+
+def grid_variables(source: Any, role: str, *, bands: Hashable | None = "band") -> dict[str, Variable]:
+    """The variables that lie on a grid, with one for each step along `bands`."""
+    if not isinstance(source, xr.Dataset | xr.DataArray):
+        raise InputError(
+            f"{role} is a {type(source).__name__}. Give a DataArray, a Dataset or a GeoDataFrame; "
+            "for plain tables, use Downscaler."
+        )
+    arrays = [source] if isinstance(source, xr.DataArray) else source.data_vars.values()
+    for path in {data.encoding.get("source") for data in arrays} - {None}:
+        check_length(Path(str(path)))
+    if isinstance(source, xr.DataArray):
+        data = _without_repeated_mesh(source, role)
+        return _split("value" if data.name is None else str(data.name), Variable(data, frame_of(data, role)), bands)
+    source, found, refusals = _without_repeated_mesh(with_coordinates(source), role), {}, []
+    frames: dict[Hashable, Frame] = {}
+    for name, data in source.data_vars.items():
+        try:
+            if (key := (data.dims, _named(data, "grid_mapping"))) not in frames:
+                frames[key] = frame_of(data, role, source)
+            found.update(_split(str(name), Variable(data, frames[key]), bands))
+        except InputError as refusal:
+            refusals.append((data.ndim, refusal))
+    if not found:
+        raise max(refusals, key=lambda each: each[0], default=(0, InputError(f"{role} has no variables.")))[1]
+    return found
+
+
+def finest(variables: dict[str, Variable]) -> Variable:
+    return max(variables.values(), key=lambda variable: variable.frame.grid.size)
+
+
+def _split(name: str, variable: Variable, bands: Hashable | None) -> dict[str, Variable]:
+    data = variable.data
+    if bands not in data.dims:
+        return {name: variable}
+    layers = [data.isel({bands: index}, drop=True) for index in range(data.sizes[bands])]
+    if len(layers) == 1:
+        return {name: Variable(layers[0], variable.frame)}
+    names = data.attrs.get("long_name")
+    if not isinstance(names, tuple | list) or len(set(names) - {None, ""}) != len(layers):
+        steps = data[bands].to_numpy()
+        names = steps if steps.dtype.kind in "UO" else [f"{name}_{step}" for step in steps]
+    return {
+        str(each): Variable(layer.assign_attrs(long_name=str(each)), variable.frame)
+        for each, layer in zip(names, layers, strict=True)
+    }
+
+
 def is_mapping(variable: xr.Variable | xr.DataArray) -> bool:
     return any(key in variable.attrs for key in ("grid_mapping_name", "crs_wkt", "spatial_ref"))
 
@@ -70,64 +143,180 @@ def is_mapping(variable: xr.Variable | xr.DataArray) -> bool:
 def with_coordinates(data: xr.Dataset) -> xr.Dataset:
     """Make coordinates of what describes the grid, however the file was opened."""
     ends = {_named(variable, key) for variable in data.variables.values() for key in ("bounds", "climatology")}
-
-    def describes(name: Hashable) -> bool:
-        return name in ends or is_mapping(data[name]) or any(_marks(data[name]) & marks for marks in _GEOGRAPHIC)
-
-    return data.set_coords([name for name in data.data_vars if describes(name)])
-
-
-def frame_of(data: xr.DataArray, role: str, parent: xr.Dataset | None = None) -> Frame:
-    """`role` names the input in messages. Its `parent` may hold the bounds of its cells."""
-    mapping, crs = _crs(data, role)
-    rotated, plane, geographic = (_pair(data, marks, 1) for marks in (_ROTATED, _PLANE, _GEOGRAPHIC))
-    mesh = _pair(data, _GEOGRAPHIC, 2)
-    straight = rotated or (plane if crs is not None and not crs.is_geographic else geographic or plane)
-    if mesh and (crs is None or not straight or (crs.is_geographic and not crs.is_derived and not geographic)):
-        grid, dims, order = _curved(*(axes := mesh), WGS84, role)
-    elif mesh := _pair(data, _PLANE, 2):
-        grid, dims, order = _curved(*(axes := mesh), crs, role)
-    elif straight := straight or geographic:
-        if not rotated and straight[0].name == (geographic and geographic[0].name):
-            crs = crs if crs is not None and crs.is_geographic else WGS84
-        angular = crs.is_geographic if crs is not None else bool(rotated)
-        transform = data[mapping].attrs.get("GeoTransform", "") if mapping else ""
-        grid, dims, order = _straight(*(axes := straight), crs, angular, parent, transform, role)
-    else:
-        raise InputError(
-            f"{role} has no coordinates that say where it lies; its dimensions are {listing(data.dims)}. "
-            "Give it coordinates named lat and lon, or y and x."
-        )
-    own = [name for name, coord in data.coords.items() if name == mapping or (coord.dims and {*coord.dims} <= {*dims})]
-    coords = {name: data[name].variable for name in own}
-    return Frame(
-        grid, dims, order, tuple(dim for dim in data.dims if dim in dims), coords, mapping, (axes[0].name, axes[1].name)
-    )
+    kinds = _kinds(data.data_vars.values())
+    places = {*kinds["latitude"], *kinds["longitude"]}
+    return data.set_coords([name for name in data.data_vars if name in ends | places or is_mapping(data[name])])
 
 
 def _named(variable: xr.Variable | xr.DataArray, key: str) -> Any:
     return variable.encoding.get(key, variable.attrs.get(key))
 
 
-def _marks(coord: xr.DataArray) -> set[str]:
-    return {str(mark).casefold() for mark in (coord.name, *map(coord.attrs.get, ("standard_name", "units", "axis")))}
+def _kinds(arrays: Iterable[xr.DataArray]) -> dict[str, list[Hashable]]:
+    """For each kind of coordinate in `_NAMES`, the arrays that are one by their CF attributes or by their name."""
+    described = {each.name: _cf_spelling(each.attrs) for each in arrays if each.dtype.kind in "iuf"}
+    cf = xr.Dataset(coords={name: ((), 0, attrs) for name, attrs in described.items() if attrs}).cf
+    found = cf.standard_names | cf.axes | cf.coordinates
+    return {
+        kind: [name for name in described if name in found.get(kind, ()) or re.fullmatch(pattern, str(name), re.I)]
+        for kind, pattern in _NAMES.items()
+    }
 
 
-def _pair(data: xr.DataArray, marks: tuple[set[str], set[str]], ndim: int) -> tuple[xr.DataArray, xr.DataArray] | None:
-    fitting = [coord for coord in data.coords.values() if coord.ndim == ndim and coord.dtype.kind in "iuf"]
-    y, x = (next((coord for coord in fitting if _marks(coord) & wanted), None) for wanted in marks)
-    return None if y is None or x is None or len({*y.dims, *x.dims}) != 2 else (y, x)
+def _cf_spelling(attrs: dict[Any, Any]) -> dict[str, str]:
+    """cf-xarray minds letter case, and files often do not."""
+    marks = {key: str(attrs[key]).strip().lower() for key in ("standard_name", "long_name", "units") if key in attrs}
+    if "units" in marks:
+        marks["units"] = re.sub(r"(?<=degree)(s?_?)([ne])$", lambda end: end[1] + end[2].upper(), marks["units"])
+    return marks | {key: str(attrs[key]).title() for key in ("axis",) if key in attrs}
 
 
-def _crs(data: xr.DataArray, role: str) -> tuple[Hashable | None, CRS | None]:
-    mappings = [name for name, coord in data.coords.items() if is_mapping(coord)]
-    if not mappings:
-        return None, None
-    name = _named(data, "grid_mapping") if _named(data, "grid_mapping") in mappings else mappings[0]
+def _pairs(data: xr.DataArray | xr.Dataset) -> list[list[Axes]]:
+    """The candidates for y and x that are geographic, rotated and plane, with those that index a dimension first."""
+    kinds = _kinds(sorted(data.coords.values(), key=lambda coord: coord.name not in data.dims))
+    return [
+        [(data[y], data[x]) for y, x in product(kinds[rows], kinds[columns]) if y != x]
+        for rows, columns in (("latitude", "longitude"), ("grid_latitude", "grid_longitude"), ("Y", "X"))
+    ]
+
+
+def _spanning(pairs: list[Axes], ndim: int) -> Axes | None:
+    fitting = [(y, x) for y, x in pairs if y.ndim == x.ndim == ndim and len({*y.dims, *x.dims}) == 2]
+    return fitting[0] if fitting else None
+
+
+def _without_repeated_mesh(data: Data, role: str) -> Data:
+    """WRF stores its latitudes and longitudes again at every time."""
+    if all(coord.ndim < 3 for coord in data.coords.values()):
+        return data
+    for y, x in _pairs(data)[0]:
+        if y.ndim == 3 and {*y.dims} == {*x.dims}:
+            still = [dim for dim in y.dims if all(np.array_equal(each[{dim: 0}], each[{dim: -1}]) for each in (y, x))]
+            if not still:
+                raise InputError(f"{role} has a grid that moves: {y.name!r} changes in time. Give one step at a time.")
+            data = data.assign_coords({each.name: each.variable[{still[0]: 0}] for each in (y, x)})
+    return data
+
+
+def frame_of(data: xr.DataArray, role: str, parent: xr.Dataset | None = None) -> Frame:
+    """`role` names the input in messages. Its `parent` may hold the bounds of its cells."""
+    pairs = _pairs(data)
+    geographic, rotated, plane = (_spanning(each, 1) for each in pairs)
+    mesh, plane_mesh = _spanning(pairs[0], 2), _spanning(pairs[2], 2)
+    if plane and geographic and plane[0].name == geographic[0].name:
+        plane = None
+    if mesh and plane_mesh and plane_mesh[0].name == mesh[0].name:
+        plane_mesh = None
+    mapping, crs = _mapping(data, rotated or plane or plane_mesh, role)
+    projected = crs is not None and not crs.is_geographic
+    axes = rotated or (plane if projected else geographic or plane)
+    if mesh and (crs is None or not axes or (crs.is_geographic and not crs.is_derived and not geographic)):
+        axes, crs = mesh, WGS84
+    elif not (axes := plane_mesh or axes or geographic):
+        raise InputError(
+            f"{role} has no coordinates that say where it lies; its dimensions are {listing(data.dims)}. "
+            "Give it coordinates named lat and lon, or y and x."
+        )
+    elif axes is geographic and (crs is None or projected):
+        crs = WGS84
+    angular = crs.is_geographic if crs is not None else bool(rotated)
+    crs, (y_unit, x_unit) = _measured(axes, crs, angular, data[mapping].attrs if mapping else {}, role)
+    y, x = _values(axes[0]) * y_unit, _values(axes[1]) * x_unit
+    if angular and np.abs(y).max() > 90.001:
+        raise InputError(f"{role} has latitudes up to {float(np.abs(y).max()):g}. Check its CRS and its axes' names.")
+    if y.ndim == 2:
+        grid, dims, order = _curved(y, x, crs, role)
+    else:
+        transform = str(data[mapping].attrs.get("GeoTransform", "")) if mapping else ""
+        corner_x, step_x, _, corner_y, _, step_y = [float(term) for term in transform.split()] or [np.nan] * 6
+        rows, y_centres, y_edges = _axis(y, False, _bounds(axes[0], y_unit, parent), (corner_y, step_y), role)
+        columns, x_centres, x_edges = _axis(x, angular, _bounds(axes[1], x_unit, parent), (corner_x, step_x), role)
+        grid = StraightGrid(crs, angular, x_centres, y_centres, x_edges, y_edges.clip(-90, 90) if angular else y_edges)
+        dims, order = (y.dims[0], x.dims[0]), (rows, columns)
+    own = [name for name, coord in data.coords.items() if name == mapping or (coord.dims and {*coord.dims} <= {*dims})]
+    coords, layout = {name: data[name].variable for name in own}, tuple(dim for dim in data.dims if dim in dims)
+    return Frame(grid, dims, order, layout, coords, mapping, (y.name, x.name), x_unit)
+
+
+def point_axes(data: xr.DataArray, role: str) -> tuple[Axes, CRS | None]:
+    """The y and x of values at points, such as stations, in the units of their CRS if they have one."""
+    geographic, rotated, plane = (
+        next(((y, x) for y, x in pairs if y.ndim < 2 and y.dims == x.dims), None) for pairs in _pairs(data)
+    )
+    if not (axes := geographic or rotated or plane):
+        raise InputError(
+            f"{role} does not say where its stations are. Give it coordinates named lon and lat, or x and y, along "
+            "the stations' dimension."
+        )
+    mapping, crs = (None, WGS84) if geographic else _mapping(data, axes, role)
+    if crs is None:
+        return axes, None
+    crs, units = _measured(axes, crs, crs.is_geographic, data[mapping].attrs if mapping else {}, role)
+    return (_values(axes[0]) * units[0], _values(axes[1]) * units[1]), crs
+
+
+def _values(axis: xr.DataArray) -> xr.DataArray:
+    values = np.asarray(axis, np.float64) * axis.attrs.get("scale_factor", 1) + axis.attrs.get("add_offset", 0)
+    return xr.DataArray(values, dims=axis.dims, name=axis.name)
+
+
+def _mapping(data: xr.DataArray, plane: Axes | None, role: str) -> tuple[Hashable | None, CRS | None]:
+    """The grid mapping of the `plane` axes if there are any, and otherwise that of latitude and longitude."""
+    names = [name for name, coord in data.coords.items() if is_mapping(coord)]
+    named = str(_named(data, "grid_mapping"))
     try:
-        return name, CRS.from_cf(data[name].attrs)
+        if ":" in named and all(name in names for name in re.findall(r"(\S+?) ?:", named)):
+            listed = {
+                each.array.name: each.coordinates for each in data.assign_attrs(grid_mapping=named).cf.grid_mappings
+            }
+            names = [name for name in listed if plane and plane[0].name in listed[name]] or list(listed)
+        found = [(name, CRS.from_cf(data[name].attrs)) for name in ([named] if named in names else names)]
     except (CRSError, KeyError) as error:
         raise InputError(f"{role} has a grid mapping that cannot be read ({error}). Set its CRS anew.") from error
+    return min(
+        found, key=lambda each: (each[1].is_derived or each[1].is_projected) != bool(plane), default=(None, None)
+    )
+
+
+def _measured(
+    axes: Axes, crs: CRS | None, angular: bool, mapping: dict[Any, Any], role: str
+) -> tuple[CRS | None, list[float]]:
+    """The CRS that goes with the axes' units, and the length of each axis's unit in the CRS's."""
+    units = [_unit(axis, crs, angular, role) for axis in axes]
+    origin = np.array([float(mapping.get(key, 0)) for key in _FALSE_ORIGIN])
+    if crs is None or angular or units == [1, 1] or not origin.any() or {"crs_wkt", "spatial_ref"} & {*mapping}:
+        return crs, units
+    # By appendix F of the CF conventions, the false origin has the axes' unit. Many files give it in metres anyway.
+    centre = np.array([float(_values(axis).mean()) for axis in axes]) * units
+    by_convention, in_metres = np.abs(centre - origin * units), np.abs(centre - origin)
+    impossible = by_convention.max() > _HALF_THE_GLOBE > in_metres.max()
+    if impossible or (abs(origin[1]) >= 1e4 and by_convention[1] > max(3 * in_metres[1], 2e5)):
+        unit = axes[1].attrs["units"]
+        warn(
+            f"{role} has a false easting of {origin[1]:.10g}, which by the CF conventions is in {unit!r}, "
+            f"but which fits only as metres. It is taken {'as metres' if impossible else f'in {unit!r}'}. "
+            "Settle that by giving the grid mapping a crs_wkt, as .rio.write_crs() does."
+        )
+    return crs if impossible else CRS.from_cf(mapping | dict(zip(_FALSE_ORIGIN, origin * units, strict=True))), units
+
+
+def _unit(axis: xr.DataArray, crs: CRS | None, angular: bool, role: str) -> float:
+    name = re.sub(r"[_\s-]+(?=\D)", " ", str(axis.attrs.get("units", "")).strip().lower())
+    is_angle = re.fullmatch(r"rad(ians?)?", name)
+    if angular:
+        return 180 / np.pi if is_angle else 1.0
+    own = crs.axis_info[0].unit_conversion_factor if crs is not None else 1.0
+    if is_angle and crs is not None and (height := crs.to_cf().get("perspective_point_height")):
+        return float(height / own)  # The scan angle of a geostationary satellite.
+    # A unit may have a factor, as in "100 km", or in rioxarray's "0.3048 metre".
+    for pattern, metres in _METRES.items():
+        if found := re.fullmatch(rf"(\d[\d.]*)? ?(?:{pattern})", name):
+            length = float(found[1] or 1) * metres / own
+            # Files do not tell the two kinds of foot apart, so the CRS decides.
+            return 1.0 if abs(length - 1) < 1e-5 else length
+    if crs is None or name in ("", "1", "unknown"):
+        return 1.0
+    raise InputError(f"{role} has {axis.name!r} in {name!r}, which is not a known length. Convert it to m or km.")
 
 
 def _curved(
@@ -145,43 +334,17 @@ def _curved(
     return grid, (dims[0], dims[1]), (rows, columns)
 
 
-def _straight(
-    y: xr.DataArray,
-    x: xr.DataArray,
-    crs: CRS | None,
-    angular: bool,
-    parent: xr.Dataset | None,
-    transform: str,
-    role: str,
-) -> tuple[Grid, tuple[Hashable, Hashable], tuple[Indices, Indices]]:
-    corner_x, step_x, _, corner_y, _, step_y = [float(term) for term in transform.split()] or [np.nan] * 6
-    rows, y_centres, y_edges = _axis(y, False, parent, (corner_y, step_y), role)
-    columns, x_centres, x_edges = _axis(x, angular, parent, (corner_x, step_x), role)
-    if angular and np.abs(y_centres).max() > 90.001:
-        raise InputError(f"{role} has latitudes up to {np.abs(y_centres).max():g}. Check its CRS and its axes' names.")
-    y_unit, x_unit = (1.0 if angular else _unit(coord, crs, role) for coord in (y, x))
-    y_edges = y_edges.clip(-90, 90) if angular else y_edges
-    grid = StraightGrid(crs, angular, x_centres * x_unit, y_centres * y_unit, x_edges * x_unit, y_edges * y_unit)
-    return grid, (y.dims[0], x.dims[0]), (rows, columns)
-
-
-def _unit(coord: xr.DataArray, crs: CRS | None, role: str) -> float:
-    """The length of the coordinate's unit, in the CRS's."""
-    name = str(coord.attrs.get("units", "")).strip().casefold()
-    own = crs.axis_info[0].unit_conversion_factor if crs is not None else 1.0
-    if name.removesuffix("s") in _METRES and not (name == "ft" and abs(own - 0.3048) < 1e-3):
-        return _METRES[name.removesuffix("s")] / own
-    # rioxarray writes other units as their length, such as "0.3048 metre".
-    if crs is None or name in ("", "1", "unknown") or "f" in name or name.endswith(" metre"):
-        return 1.0
-    raise InputError(f"{role} has {coord.name!r} in {name!r}, which is not a known length. Convert it to m or km.")
+def _bounds(axis: xr.DataArray, unit: float, parent: xr.Dataset | None) -> xr.DataArray | None:
+    if parent is None or _named(axis, "bounds") not in parent.variables:
+        return None
+    return _values(parent[_named(axis, "bounds")].transpose(axis.dims[0], ...)) * unit
 
 
 def _axis(
-    coord: xr.DataArray, cyclic: bool, parent: xr.Dataset | None, transform: tuple[float, float], role: str
+    coord: xr.DataArray, cyclic: bool, bounds: xr.DataArray | None, transform: tuple[float, float], role: str
 ) -> tuple[Indices, Array, Array]:
     """The order that sorts an axis, its sorted centres, and their edges: NaN for a lone cell of unknown width."""
-    given = np.asarray(coord, np.float64)
+    given = coord.to_numpy()
     order = np.argsort(given, kind="stable")
     centres, gaps = given[order], np.diff(given[order])
     if not given.size or not np.isfinite(given).all() or (gaps == 0).any():
@@ -190,15 +353,22 @@ def _axis(
         # The grid crosses the meridian where its numbers start again.
         start = gaps.argmax() + 1
         order, centres = np.roll(order, -start), np.append(centres[start:], centres[:start] + 360)
-    if parent is not None and _named(coord, "bounds") in parent.variables:
-        ends = np.sort(np.asarray(parent[_named(coord, "bounds")].transpose(coord.dims[0], ...), np.float64))[order]
-        ends += (centres - given[order])[:, None]
-        # Bounds go stale when a grid is coarsened or thinned.
-        if np.allclose(ends[1:, 0], ends[:-1, -1], rtol=0, atol=1e-2 * np.ptp(ends, axis=1).min()):
-            return order, centres, np.append(ends[:, 0], ends[-1, -1])
+    if bounds is not None:
+        # Joining files along time repeats the bounds at each step.
+        ends = bounds.to_numpy().reshape(given.size, -1)[order]
+        ends = np.sort(wrapped(ends, centres[:, None]) if cyclic else ends)[:, [0, -1]]
+        slack = 1e-2 * np.ptp(ends, axis=1).min()
+        if not (slack > 0 and (ends[:, 0] - slack <= centres).all() and (centres <= ends[:, 1] + slack).all()):
+            warn(
+                f"{bounds.name!r} of {role} does not surround the values of {coord.name!r}, so it is not used, and "
+                "cells meet halfway. Correct it or drop it."
+            )
+        # Bounds stop meeting when a grid is coarsened or thinned.
+        elif np.allclose(ends[1:, 0], ends[:-1, 1], rtol=0, atol=slack):
+            return order, centres, np.append(ends[:, 0], ends[-1, 1])
     if centres.size == 1:
         corner, step = transform
-        fresh = np.isclose(corner + step / 2, centres[0], rtol=0, atol=1e-6 * abs(step))
+        fresh = abs(corner + step / 2 - centres[0]) <= 1e-6 * abs(step)
         return order, centres, centres + np.array([-0.5, 0.5]) * (abs(step) if fresh else np.nan)
     middles = (centres[1:] + centres[:-1]) / 2
     return order, centres, np.concatenate([[2 * centres[0] - middles[0]], middles, [2 * centres[-1] - middles[-1]]])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -102,6 +102,11 @@ class StraightGrid(Grid):
     def centres(self, window: Window) -> tuple[Array, Array]:
         x, y = np.broadcast_arrays(self.x[None, window[1]], self.y[window[0], None])
         return x, y
+
+    def cropped(self, window: Window) -> StraightGrid:
+        rows, columns = window
+        y_edges, x_edges = self.y_edges[rows.start : rows.stop + 1], self.x_edges[columns.start : columns.stop + 1]
+        return replace(self, x=self.x[columns], y=self.y[rows], x_edges=x_edges, y_edges=y_edges)
 
     def locate(self, x: Array, y: Array) -> tuple[Array, Array]:
         return self.locate_unwrapped(wrapped(x, self.x_edges[[0, -1]].mean()) if self.angular else x, y)

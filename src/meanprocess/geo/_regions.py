@@ -109,3 +109,18 @@ def _labels(table: Any) -> list[str]:
     if names is None:
         return [f"row {row}" for row in table.index]
     return [f"{name} (row {row})" for row, name in names.items()]
+
+
+def is_regions(source: object) -> bool:
+    # By its members, so that a grid never waits for geopandas to load.
+    return hasattr(type(source), "total_bounds") and hasattr(source, "columns")
+
+
+def as_numbers(values: Any, what: str) -> Any:
+    """A column or an array as floats."""
+    try:
+        return (
+            values.to_numpy(np.float64, na_value=np.nan) if hasattr(values, "iloc") else np.asarray(values, np.float64)
+        )
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must hold numbers ({error}). Correct it, or choose another.") from error

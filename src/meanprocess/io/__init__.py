@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from meanprocess.io._maps import map_output as map_output
     from meanprocess.io._maps import read_map, write_map
     from meanprocess.io._polygons import gathered as gathered
+    from meanprocess.io._stations import read_stations as read_stations
+    from meanprocess.io._stations import station_table as station_table
     from meanprocess.io._table_reader import read_table
     from meanprocess.io._table_writer import print_table as print_table
     from meanprocess.io._table_writer import table_output as table_output
@@ -29,6 +31,7 @@ _HOMES = {
     "_cells": ("one_spelling",),
     "_maps": ("map_output", "read_map", "write_map"),
     "_polygons": ("gathered",),
+    "_stations": ("read_stations", "station_table"),
     "_table_reader": ("read_table",),
     "_table_writer": ("print_table", "table_output", "write_table"),
 }

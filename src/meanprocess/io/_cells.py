@@ -1,6 +1,7 @@
 """What a table's cells mean: numbers, dates, labels, or a row of totals."""
 
 import unicodedata
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,15 @@ from meanprocess.errors import InputError, listing, warn
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "<na>", "null")
 # These mark a gap among numbers, but may be labels among words: "None" is a common treatment.
 _BLANKS_AMONG_NUMBERS = (*_BLANKS, "none", ".", "-")
-_DATE_LIKE = r"\d{1,4}[/.-]\d\d?[/.-](?:\d\d?|\d{4})(?:[T ]\d\d?:\d\d.*)?"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_CLOCK = r"(?:(?:T|,? |:)\d\d?:\d\d.*)?"
+_NUMERIC_DATE = rf"\d{{1,4}}[/.-]\d\d?[/.-](?:\d\d?|\d{{4}}){_CLOCK}"
+_WORDED_DATE = (
+    rf"(?i)(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:(?:\d{{4}}|{_DAY}\.?)[ /-]?{_MONTH},?[ /-]?|"
+    rf"{_MONTH}[ /-]{_DAY},?[ /-])(?:\d{{4}}|\d\d){_CLOCK}"
+)
+_YEAR_LAST = r"^(\d\d?)[/.-](\d\d?)[/.-](\d{4})(.*)$"
 _NUMBER_LIKE = r"[-+(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?\s?[%$€£¥]?\)?(?: [^\d\s]{1,5})?"
 _CAPTIONS = {"total", "totals", "grand total", "sum", "all", "mean", "average"}
 # With fewer rows, or values that are mostly zero, a last row can equal the sum by chance.
@@ -40,11 +49,8 @@ def as_values(cells: pd.Series, where: str, unit: str, separator: str | None) ->
         return cells
     text = _text(cells)
     filled = text[~text.str.lower().isin(_BLANKS_AMONG_NUMBERS)].str.replace("−", "-")
-    if len(filled) and filled.str.fullmatch(_DATE_LIKE).mean() > 0.5:
-        # 01/02/2024 is one day in Boston and another in Bristol.
-        dates = pd.to_datetime(filled.where(filled.str.match(r"\d{4}")), format="ISO8601", utc=True, errors="coerce")
-        _refuse(filled[dates.isna()], f"{where} holds dates", unit, "Write dates as in 2024-01-31")
-        return dates.dt.tz_localize(None).reindex(cells.index)
+    if len(filled) and (filled.str.fullmatch(_NUMERIC_DATE) | filled.str.fullmatch(_WORDED_DATE)).mean() > 0.5:
+        return _dates(filled, where, unit).reindex(cells.index)
     if filled.empty and text.str.lower().isin(_BLANKS).all():
         return pd.Series(index=cells.index, dtype=float)
     if filled.empty or filled.str.fullmatch(_NUMBER_LIKE).mean() < 0.5:
@@ -60,6 +66,33 @@ def _text(cells: pd.Series) -> pd.Series:
         .str.replace("[\u00a0\u202f]", " ", regex=True)
         .str.strip()
     )
+
+
+def _dates(text: pd.Series, where: str, unit: str) -> pd.Series:
+    """In UTC, if they have a time zone."""
+
+    def parsed(cells: pd.Series, **options: Any) -> pd.Series:
+        return pd.to_datetime(cells, utc=True, errors="coerce", **options).dt.tz_localize(None).dt.as_unit("us")
+
+    dates = parsed(text.where(text.str.match(r"\d{4}")), format="ISO8601")
+    if (worded := text[dates.isna() & text.str.fullmatch(_WORDED_DATE)]).size:
+        short = ~worded.str.contains(r"(?<![\d+:.])\d{4}")
+        # The year comes last, and two digits mean 1969 to 2068, as in POSIX.
+        full = worded.str.replace(
+            r"(\d\d)(?=$|(?:T|,? |:)\d\d?:)", lambda year: str(1969 + (int(year[1]) - 69) % 100), n=1, regex=True
+        )
+        spaced = worded.mask(short, full).str.replace(r"(?<=\d{4}):(?=\d\d:)", " ", regex=True)
+        dates[worded.index] = parsed(spaced, format="mixed")
+        if (late := worded[short & (dates[worded.index].dt.year > pd.Timestamp.now().year)]).size:
+            warn(f"{where} has {listing(late.unique())}, read as years still to come. Write years with four digits.")
+    if (rest := text[dates.isna()]).size and (parts := rest.str.extract(_YEAR_LAST)).notna().all(axis=None):
+        # 01/02/2024 is one day in Boston and another in Bristol, unless the rest of the column says which.
+        orders = [parts[2] + "-" + parts[month] + "-" + parts[1 - month] + parts[3] for month in (0, 1)]
+        valid = [each for month, each in enumerate(orders) if parts[month].astype(int).max() <= 12]
+        if len(valid) == 1 or (valid and valid[0].equals(valid[1])):
+            dates[rest.index] = parsed(valid[0], format="mixed")
+    _refuse(text[dates.isna()], f"{where} holds dates", unit, "Write dates as in 2024-01-31")
+    return dates
 
 
 def _number_pattern(point: str, thousands: str) -> str:

@@ -30,7 +30,7 @@ _DECOMPRESS: dict[str, Any] = {".gz": gzip.decompress, ".bz2": bz2.decompress, "
 
 
 @dataclass(frozen=True)
-class _Table:
+class Cells:
     """A file's cells under their header. The index counts `unit`s as the user sees them in the file."""
 
     cells: pd.DataFrame
@@ -80,7 +80,7 @@ def read_table(
     file, sheet = split_sheet(path)
     columns = [columns] if isinstance(columns, str) else columns
     labels = [labels] if isinstance(labels, str) else labels
-    table = _load(file, sheet, encoding, columns or ())
+    table = load_cells(file, sheet, encoding, columns or ())
     if table is None or not len(table.cells):
         if not allow_empty:
             raise InputError(f"{file} has no rows of data. Check that it is the right file.")
@@ -108,7 +108,7 @@ def read_table(
     return without_totals(pd.DataFrame(read), table.cells, last).reset_index(drop=True)
 
 
-def _load(file: Path, sheet: str | None, encoding: str, wanted: Sequence[str]) -> _Table | None:
+def load_cells(file: Path, sheet: str | None, encoding: str, wanted: Sequence[str]) -> Cells | None:
     file = file.expanduser()
     if not file.exists() or (file.is_dir() and file.suffix.lower() not in PARQUET):
         raise InputError(f"There is no file {file}. Check its name and folder.")
@@ -162,17 +162,17 @@ def _text(content: bytes, file: Path, encoding: str) -> str:
         ) from None
 
 
-def _typed(frame: pd.DataFrame) -> _Table:
+def _typed(frame: pd.DataFrame) -> Cells:
     """From a format that knows its columns' names and types."""
     frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=lambda name: str(name).strip())
     for name, column in frame.select_dtypes("category").items():
         # Where only some values have a label, such as 99 for "refused", the column may well hold amounts.
         used = column.cat.remove_unused_categories()
         frame[name] = used.astype(object) if used.cat.categories.inferred_type.startswith("mixed") else used
-    return _Table(frame.set_axis(range(1, len(frame) + 1)), "row")
+    return Cells(frame.set_axis(range(1, len(frame) + 1)), "row")
 
 
-def _excel(content: Path | io.BytesIO, file: Path, sheet: str | None, wanted: Sequence[str]) -> _Table | None:
+def _excel(content: Path | io.BytesIO, file: Path, sheet: str | None, wanted: Sequence[str]) -> Cells | None:
     with pd.ExcelFile(content, engine="openpyxl") as book:
         names = [name for name in book.sheet_names if sheet is None or folded(name) == folded(sheet)]
         if not names:
@@ -184,14 +184,14 @@ def _excel(content: Path | io.BytesIO, file: Path, sheet: str | None, wanted: Se
         return None
     most = max(header.n_names for header in headers.values())
     fitting = [name for name, header in headers.items() if header.n_names == most]
-    if len(fitting) > 1 and most == len(wanted):
+    if len(fitting) > 1 and (most or not wanted):
         raise InputError(f"The sheets {listing(fitting)} of {file} all fit. Pick one, as in {file}:{fitting[0]}.")
     line = headers[fitting[0]].line
     cells = sheets[fitting[0]].iloc[line + 1 :].set_axis([name.strip() for name in tops[fitting[0]][line]], axis=1)
-    return _Table(_without_empty_rows(cells.set_axis(cells.index + 1)), "row")
+    return Cells(_without_empty_rows(cells.set_axis(cells.index + 1)), "row")
 
 
-def _delimited(text: str, file: Path, wanted: Sequence[str]) -> _Table | None:
+def _delimited(text: str, file: Path, wanted: Sequence[str]) -> Cells | None:
     if not text.strip():
         return None
     if "\0" in text:
@@ -218,7 +218,7 @@ def _delimited(text: str, file: Path, wanted: Sequence[str]) -> _Table | None:
             )
         body.append(row if len(row) == width else (row + [""] * width)[:width])
         numbers.append(number)
-    return _Table(pd.DataFrame(body, index=numbers, columns=header, dtype=object), "line", separator)
+    return Cells(pd.DataFrame(body, index=numbers, columns=header, dtype=object), "line", separator)
 
 
 def _rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
