@@ -1,12 +1,13 @@
 import gzip
 import json
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 
 from meanprocess import InputError, MeanprocessWarning
-from meanprocess.io import print_table, read_table, write_table
+from meanprocess.io import Source, gathered, print_table, read_table, write_table
 
 CLEAN = {"value": [0.5, 1.25, -1200.0], "arm": ["None", "low, slow", "None"]}
 
@@ -155,3 +156,67 @@ def test_a_formula_that_failed_in_excel_is_missing(tmp_path):
         book.active.append(row)
     book.save(tmp_path / "book.xlsx")
     assert read_table(tmp_path / "book.xlsx", ["arm", "value"])["value"].isna().tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    "name", ["a.dta", "a.dta.gz", "a.sav", "a.feather", "a.csv.zip", "a.zip", "a.csv.bz2", "a.csv.xz", "a.json"]
+)
+def test_other_formats_give_the_clean_result_with_value_labels_as_labels(tmp_path, name):
+    table, path = pd.DataFrame(CLEAN).astype({"arm": "category"}), tmp_path / name
+    if ".dta" in name:
+        table.to_stata(path, write_index=False)
+    elif name == "a.sav":
+        labels = {"arm": {1: "None", 2: "low, slow"}}
+        pytest.importorskip("pyreadstat").write_sav(table.assign(arm=[1, 2, 1]), path, variable_value_labels=labels)
+    elif name == "a.feather":
+        table.to_feather(path)
+    elif name == "a.json":
+        table.to_json(path, orient="records")
+    else:
+        table.to_csv(path, index=False)
+    assert read_table(path).to_dict("list") == CLEAN
+    assert read_table(path).arm.dtype == "category"
+    assert Source.of(path).is_table
+
+
+def test_a_sas_transport_file(tmp_path):
+    table = pd.DataFrame(CLEAN).assign(treated=[0.0, 1.0, 0.0])
+    pytest.importorskip("pyreadstat").write_xport(table, tmp_path / "a.xpt", file_format_version=5)
+    assert read_table(tmp_path / "a.xpt", list(table)).to_dict("list") == table.to_dict("list")
+
+
+def test_a_labelled_code_among_amounts_is_named(tmp_path):
+    pd.DataFrame({"age": [31, 45, 99, 52]}).to_stata(tmp_path / "a.dta", value_labels={"age": {99: "refused"}})
+    with pytest.raises(InputError, match="row 3 has 'refused'"):
+        read_table(tmp_path / "a.dta", ["age"])
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        *("%d %b %Y", "%d-%b-%y", "%d%b%Y", "%d. %B %Y", "%Y-%b-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y"),
+        *('"%B %d, %Y"', '"%a, %d %b %Y %H:%M:%S +0000"', "%d-%b-%y %H:%M", "%d%b%y:%H:%M:%S", "%m/%d/%Y %I:%M %p"),
+    ],
+)
+def test_dates_however_they_are_written(saved, style):
+    days = pd.to_datetime(["2024-01-05", "1999-12-31", "2012-05-11"])
+    assert read_table(saved("\n".join(["day", *days.strftime(style)]))).day.tolist() == days.tolist()
+
+
+def test_two_digit_years_that_land_in_the_future_are_named(saved):
+    with pytest.warns(MeanprocessWarning, match="'05-Jan-68', read as years still to come"):
+        read_table(saved("born\n05-Jan-68\n05-Jan-70\n"))
+
+
+def test_words_that_only_start_like_months_stay_labels(saved):
+    assert read_table(saved("site\n12 Market 10\n3 Marina 22\n")).site.dtype == "category"
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".json", ".parquet", ".xlsx"])
+def test_a_named_index_and_long_arrays_are_written_whole(tmp_path, suffix):
+    draws = np.arange(2400.0).reshape(2, -1)
+    table = pd.DataFrame({"n": [1, 2], "n_std": [3, 4], "n_draws": list(draws)}, pd.Index(["a", "b"], name="site"))
+    write_table(table, tmp_path / f"out{suffix}")
+    stored = gathered(read_table(tmp_path / f"out{suffix}"))
+    assert stored.site.tolist() == ["a", "b"]
+    np.testing.assert_array_equal(stored.n_draws.tolist(), draws)

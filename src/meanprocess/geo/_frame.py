@@ -189,13 +189,14 @@ def _without_repeated_mesh(data: Data, role: str) -> Data:
     """WRF stores its latitudes and longitudes again at every time."""
     if all(coord.ndim < 3 for coord in data.coords.values()):
         return data
+    first_steps = {}
     for y, x in _pairs(data)[0]:
         if y.ndim == 3 and {*y.dims} == {*x.dims}:
             still = [dim for dim in y.dims if all(np.array_equal(each[{dim: 0}], each[{dim: -1}]) for each in (y, x))]
             if not still:
                 raise InputError(f"{role} has a grid that moves: {y.name!r} changes in time. Give one step at a time.")
-            data = data.assign_coords({each.name: each.variable[{still[0]: 0}] for each in (y, x)})
-    return data
+            first_steps |= {each.name: each.variable[{still[0]: 0}] for each in (y, x)}
+    return data.assign_coords(first_steps)
 
 
 def frame_of(data: xr.DataArray, role: str, parent: xr.Dataset | None = None) -> Frame:
@@ -322,7 +323,8 @@ def _unit(axis: xr.DataArray, crs: CRS | None, angular: bool, role: str) -> floa
 def _curved(
     y: xr.DataArray, x: xr.DataArray, crs: CRS | None, role: str
 ) -> tuple[Grid, tuple[Hashable, Hashable], tuple[Indices, Indices]]:
-    dims = sorted(y.dims, key=str, reverse=True)
+    # Rows are what y changes across, whatever the dimensions are called.
+    dims = sorted(y.dims, key=lambda dim: -float(abs(y[{dim: -1}] - y[{dim: 0}]).mean()) / y.sizes[dim])
     x_values, y_values = (np.asarray(coord.transpose(*dims), np.float64) for coord in (x, y))
     if min(y.shape) < 2 or not np.isfinite([x_values, y_values]).all():
         raise InputError(f"{role} needs two rows and columns, and {y.name!r} and {x.name!r} for every pixel. Crop it.")
@@ -349,7 +351,7 @@ def _axis(
     centres, gaps = given[order], np.diff(given[order])
     if not given.size or not np.isfinite(given).all() or (gaps == 0).any():
         raise InputError(f"{role} has no, missing or repeated values of {coord.name!r}. Give each row and column one.")
-    if cyclic and gaps.size and gaps.max() > 1.5 * max(360 - np.ptp(centres), np.median(gaps)):
+    if cyclic and gaps.size and gaps.max() > 1.5 * max(360 - np.ptp(centres), np.median(np.append(gaps, 0))):
         # The grid crosses the meridian where its numbers start again.
         start = gaps.argmax() + 1
         order, centres = np.roll(order, -start), np.append(centres[start:], centres[:start] + 360)

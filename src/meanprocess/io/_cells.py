@@ -11,8 +11,9 @@ from meanprocess.errors import InputError, listing, warn
 
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "<na>", "null")
 # These mark a gap among numbers, but may be labels among words: "None" is a common treatment.
-_BLANKS_AMONG_NUMBERS = (*_BLANKS, "none", ".", "-")
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_BLANKS_AMONG_NUMBERS = (*_BLANKS, "none", ".", "-", "#div/0!", "#value!", "#num!", "#ref!", "#name?")
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH = rf"(?:sept|{'|'.join(f'{month}|{month[:3]}' for month in _MONTHS.split())})\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
 _CLOCK = r"(?:(?:T|,? |:)\d\d?:\d\d.*)?"
 _NUMERIC_DATE = rf"\d{{1,4}}[/.-]\d\d?[/.-](?:\d\d?|\d{{4}}){_CLOCK}"
@@ -46,6 +47,8 @@ def as_labels(cells: pd.Series) -> pd.Series:
 def as_values(cells: pd.Series, where: str, unit: str, separator: str | None) -> pd.Series:
     """The cells as numbers if most of them are, and otherwise as dates or labels."""
     if not (types.is_object_dtype(cells) or types.is_string_dtype(cells)) or cells.dtype == "category":
+        return cells
+    if any(types.is_list_like(cell) for cell in cells.dropna().head(1)):
         return cells
     text = _text(cells)
     filled = text[~text.str.lower().isin(_BLANKS_AMONG_NUMBERS)].str.replace("−", "-")

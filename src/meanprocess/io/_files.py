@@ -73,7 +73,7 @@ class Source(NamedTuple):
                 schema = dataset(self.path, format="parquet" if self.suffix in PARQUET else "feather").schema
                 return b"geo" not in (schema.metadata or {})
             if self.suffix == ".zip":
-                return all(Path(name).suffix.lower() in TABLES for name in zipped_files(self.path))
+                return all(Path(name).suffix.lower() in (*TABLES, "") for name in zipped_files(self.path))
             if self.suffix == ".json":
                 with self.path.open("rb") as file:
                     return file.read(99).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")

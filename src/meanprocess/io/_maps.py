@@ -84,7 +84,7 @@ def map_output(path: Path | str, like: Any, n_values: int = 0) -> Output:
     """For `staged`. Refuses a format that cannot hold `n_values` more numbers for each pixel or row of `like`."""
     path = Path(path).expanduser()
     if is_regions(like):
-        if path.suffix.lower() in _POLYGON_OUTPUTS:
+        if n_values and path.suffix.lower() in _POLYGON_OUTPUTS:
             check_polygons(like, path, n_values)
         return Output(path, _POLYGON_OUTPUTS)
     if not isinstance(like, xr.Dataset | xr.DataArray):

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from pyproj import CRS
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from meanprocess.geo import Frame, Packing, StraightGrid, check_length, finest, grid_variables
+from meanprocess.geo import WGS84, Frame, Packing, StraightGrid, check_length, finest, grid_variables, reproject
 from meanprocess.io._files import RECORD, plain, read_record, record_text
 
 # What NetCDF refuses in a name, or Zarr takes for a folder.
@@ -123,18 +124,57 @@ def _with_cf_metadata(result: xr.Dataset) -> xr.Dataset:
         variable.encoding = kept | ({"_FillValue": None} if name in result.coords else {})
         if name in result.dims and variable.dtype.kind == "M" and name == "time":
             variable.attrs.setdefault("standard_name", "time")
+        if variable.attrs.get("standard_name") == "realization":
+            variable.attrs.setdefault("units", "1")
     for name, described in zip(frame.axes, _axis_attributes(frame), strict=True):
-        result[name].attrs = described | result[name].attrs
-    if (crs := frame.grid.crs) is not None:
-        mapping = frame.mapping or "crs"
+        axis = result[name]
+        axis.attrs = described | axis.attrs
+        if not frame.grid.angular and str(axis.attrs.get("units")).startswith("rad"):
+            axis.attrs["standard_name"] = described["standard_name"].replace("_coordinate", "_angular_coordinate")
+        elif not frame.grid.angular and frame.grid.crs is not None and axis.attrs["units"] != "m":
+            # GDAL would take it for a longitude, and move what lies beyond 180.
+            axis.attrs.pop("axis", None)
+    for name, coord in result.coords.items():
+        if "standard_name" not in coord.attrs and not any(
+            name in each.encoding.values() for each in result.coords.values()
+        ):
+            coord.attrs.setdefault("long_name", str(name))
+    return result if frame.grid.crs is None else _with_mapping(result, frame, frame.grid.crs)
+
+
+def _with_mapping(result: xr.Dataset, frame: Frame, crs: CRS) -> xr.Dataset:
+    mapping, (y, x) = frame.mapping or "crs", (result[axis] for axis in frame.axes)
+    attrs = crs.to_cf()
+    if frame.unit != 1 and crs.is_projected:
+        # GDAL takes the axes to be in the unit of the CRS, and CF takes the false origin to be in theirs.
+        metres, described = frame.unit * crs.axis_info[0].unit_conversion_factor, crs.to_json_dict()
+        projected = described.get("source_crs", described)
+        projected.pop("id", None)
+        for axis in projected["coordinate_system"]["axis"]:
+            axis["unit"] = {"type": "LinearUnit", "name": f"{metres:.10g} m", "conversion_factor": metres}
+        attrs |= {key: attrs[key] / frame.unit for key in ("false_easting", "false_northing") if key in attrs}
+        attrs["crs_wkt"] = CRS.from_json_dict(described).to_wkt()
+    elif frame.mapping:
         # GDAL trusts a stored transform over the coordinates, and it goes stale when a grid is cut or coarsened.
-        stored = result[mapping].attrs if frame.mapping else crs.to_cf()
-        result.coords[mapping] = xr.Variable(
-            (), np.int32(0), {key: each for key, each in stored.items() if key != "GeoTransform"}
-        )
-        for data in result.data_vars.values():
-            if {*data.dims} >= {dim for axis in frame.axes for dim in result[axis].dims}:
-                data.encoding["grid_mapping"] = mapping
+        given = {key: each for key, each in result[mapping].attrs.items() if key != "GeoTransform"}
+        attrs |= given
+    result.coords[mapping] = xr.Variable((), np.int32(0), attrs)
+    if (
+        crs.is_geographic
+        and crs.is_derived
+        and y.ndim == 1
+        and all(each.ndim < 2 for each in result.coords.values() if {*each.dims} <= {*y.dims, *x.dims})
+    ):
+        # Many programs cannot turn a rotated pole back.
+        east, north = reproject(*np.meshgrid(x * frame.unit, y * frame.unit), crs, WGS84)
+        for name, values, units in (("latitude", north, "degrees_north"), ("longitude", east, "degrees_east")):
+            if name not in result.variables:
+                result.coords[name] = xr.Variable(
+                    (*y.dims, *x.dims), values, {"standard_name": name, "units": units}, {"_FillValue": None}
+                )
+    for data in result.data_vars.values():
+        if {*data.dims} >= {*y.dims, *x.dims}:
+            data.encoding["grid_mapping"] = mapping
     return result
 
 

@@ -32,6 +32,10 @@ def read_polygons(source: Source) -> Any:
     path = source.path
     if source.suffix in (*PARQUET, *FEATHER):
         return gathered((geopandas.read_parquet if source.suffix in PARQUET else geopandas.read_feather)(path))
+    if source.suffix == ".shp" and not _has_promised_length(path):
+        raise InputError(
+            f"{path} is cut short: its header promises more shapes than it has. Download or copy it again."
+        )
     layers = [name for name, geometry in pyogrio.list_layers(path) if geometry]
     if source.part is None and len(layers) != 1:
         raise InputError(f"{path} has these layers: {listing(layers) or 'none'}. Pick one, as {path}:LAYER.")
@@ -42,6 +46,12 @@ def read_polygons(source: Source) -> Any:
     record = read_record(text or (beside.read_text(encoding="utf-8") if beside.exists() else None), path)
     table = geopandas.read_file(path, layer=layer)
     return _restored(table, record) if "arrays" in record else gathered(table)
+
+
+def _has_promised_length(shapefile: Path) -> bool:
+    """GDAL gives rows with no geometry past the end."""
+    with shapefile.open("rb") as file:
+        return 2 * int.from_bytes(file.read(28)[24:]) <= shapefile.stat().st_size
 
 
 def _side_file(path: Path) -> Path:
@@ -111,11 +121,9 @@ def check_polygons(like: Any, path: Path, n_values: int) -> None:
         _check_width(len(like.columns) + n_values, path)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         try:
-            write_polygons(like.head(1), Path(folder) / f"trial{path.suffix}")
-        except (ValueError, TypeError, RuntimeError) as error:
-            if isinstance(error, InputError):
-                raise InputError(str(error).replace(str(Path(folder) / f"trial{path.suffix}"), str(path))) from error
-            raise InputError(f"Cannot write {path} ({error}). Choose another format, such as .gpkg.") from error
+            write_polygons(like.head(1), Path(folder) / path.name)
+        except (ValueError, TypeError, RuntimeError, OSError) as error:
+            raise InputError(f"Cannot write {path} ({error}). Choose another format, such as .parquet.") from error
 
 
 def _check_width(n_columns: int, path: Path) -> None:
@@ -171,11 +179,22 @@ def _is_numeric_array(cell: Any) -> bool:
 def _read_back(table: Any, path: Path) -> pd.DataFrame:
     """Some drivers say nothing when the disk fills up as they close the file."""
     import geopandas
+    import pyogrio
 
-    stored = geopandas.read_file(path)
+    try:
+        stored = geopandas.read_file(path)
+        indexed = path.suffix.lower() != ".gpkg" or pyogrio.read_info(path)["capabilities"]["fast_spatial_filter"]
+    except Exception as error:
+        raise OSError("it does not read back") from error
     columns = table.drop(columns=table.geometry.name)
     lost = stored.geometry.isna().sum() > (table.geometry.isna() | table.geometry.is_empty).sum()
-    if len(stored) != len(table) or lost or (table.crs is not None and stored.crs is None):
+    if (
+        len(stored) != len(table)
+        or stored.shape[1] < table.shape[1]
+        or lost
+        or not indexed
+        or (table.crs is not None and stored.crs is None)
+    ):
         raise OSError("it does not read back as it was written")
     if path.suffix.lower() != ".shp":
         return stored
