@@ -8,7 +8,7 @@ import typer
 import meanprocess as mp
 from meanprocess.causal import Best, Effect, Sensitivity
 from meanprocess.cli._app import app
-from meanprocess.significance._result import Significance
+from meanprocess.significance import Significance
 
 PROMISED = set(Path(__file__).with_name("public_surface.txt").read_text(encoding="utf-8").splitlines())
 RESULTS = [Effect, Best, Sensitivity, Significance]

@@ -17,10 +17,12 @@ if TYPE_CHECKING:
     from meanprocess.maps._downscale import downscale as downscale
     from meanprocess.maps._exceedance import exceedance as exceedance
     from meanprocess.maps._validate import validate as validate
-    from meanprocess.significance._conditional import conditional_independence_test as conditional_independence_test
-    from meanprocess.significance._independence import independence_test as independence_test
-    from meanprocess.significance._interaction import interaction_test as interaction_test
-    from meanprocess.significance._two_sample import two_sample_test as two_sample_test
+    from meanprocess.significance import compare_columns as compare_columns
+    from meanprocess.significance import conditional_independence_test as conditional_independence_test
+    from meanprocess.significance import independence_test as independence_test
+    from meanprocess.significance import interaction_test as interaction_test
+    from meanprocess.significance import k_sample_test as k_sample_test
+    from meanprocess.significance import two_sample_test as two_sample_test
     from meanprocess.toolbox._bayesian import BayesianEmbedding as BayesianEmbedding
     from meanprocess.toolbox._conditional import ConditionalMeanEmbedding as ConditionalMeanEmbedding
     from meanprocess.toolbox._distributions import DistributionRegressor as DistributionRegressor
@@ -42,10 +44,12 @@ _HOMES = {
     "InterventionSearch": "causal",
     "optimize_intervention": "causal",
     "check_graph": "causal",
-    "two_sample_test": "significance._two_sample",
-    "independence_test": "significance._independence",
-    "conditional_independence_test": "significance._conditional",
-    "interaction_test": "significance._interaction",
+    "two_sample_test": "significance",
+    "independence_test": "significance",
+    "conditional_independence_test": "significance",
+    "interaction_test": "significance",
+    "k_sample_test": "significance",
+    "compare_columns": "significance",
     "MeanEmbedding": "toolbox._mean_embedding",
     "mmd": "toolbox._statistics",
     "hsic": "toolbox._statistics",

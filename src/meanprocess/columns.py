@@ -141,7 +141,7 @@ def pool(samples: Mapping[str, Any], *, allow_missing: bool = False) -> tuple[pd
 def _stacked(parts: Mapping[str, pd.Series]) -> pd.Series:
     labelled = {what: holds_labels(part, what) for what, part in parts.items() if part.notna().any()}
     if not any(labelled.values()):
-        if len({_is_time(parts[what]) for what in labelled}) > 1:
+        if len({holds_times(parts[what]) for what in labelled}) > 1:
             name = listing([parts[next(iter(labelled))].name])
             raise InputError(f"Column {name} holds times in one sample and numbers in another. Convert one.")
         return pd.Series(np.concatenate([numbers(part, what) for what, part in parts.items()]))
@@ -320,14 +320,14 @@ def _classes(column: pd.Series, what: str) -> tuple[Hashable, ...]:
     return tuple(sorted(found, key=lambda label: (0, label, "") if types.is_number(label) else (1, 0, str(label))))
 
 
-def _is_time(column: pd.Series) -> bool:
+def holds_times(column: pd.Series) -> bool:
     return types.infer_dtype(column, skipna=True) in ("date", "datetime", "datetime64")
 
 
 def numbers(column: pd.Series, what: str) -> Array:
     """A column of amounts as floats, with NaN for blanks. Times and durations are in seconds."""
     where, column = f"Column {listing([column.name])} of {what}", _with_numpy_dtype(column)
-    if _is_time(column):
+    if holds_times(column):
         column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
     if types.is_timedelta64_dtype(column):
         column = column.dt.total_seconds()

@@ -1,5 +1,6 @@
 import json
 import shlex
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,20 @@ def run(command):
         ("independence all.csv -x a,arm -y b", mp.independence_test, lambda t: (t[["a", "arm"]], t.b)),
         ("independence gaps.csv -x a -y b --missing drop", mp.independence_test, lambda t: (t.a[2:], t.b[2:])),
         ("conditional all.csv -x a -y b --given arm", mp.conditional_independence_test, lambda t: (t.a, t.b, t.arm)),
+        ("two-sample one.csv two.csv --serial", partial(mp.two_sample_test, serial=True), lambda t: (t[:25], t[25:])),
+        ("independence all.csv -x a -y b --lags 2", partial(mp.independence_test, lags=2), lambda t: (t.a, t.b)),
+        ("independence all.csv -x a -y b --lags -1:1", partial(mp.independence_test, lags=1), lambda t: (t.a, t.b)),
+        ("independence all.csv -x a -y b --lags 1,4", partial(mp.independence_test, lags=[1, 4]), lambda t: (t.a, t.b)),
+        (
+            "conditional all.csv -x a -y b -z c --serial",
+            partial(mp.conditional_independence_test, serial=True),
+            lambda t: (t.a, t.b, t.c),
+        ),
+        (
+            "interaction all.csv -x a -y b -z c --serial",
+            partial(mp.interaction_test, serial=True),
+            lambda t: (t.a, t.b, t.c),
+        ),
         ("interaction all.csv -x a -y b -z c --workers 1", mp.interaction_test, lambda t: (t.a, t.b, t.c)),
     ],
 )
@@ -42,6 +57,26 @@ def test_commands_give_the_library_s_result(table, tmp_path, capsys, command, te
     assert json.loads((tmp_path / "out.json").read_text())[0]["pvalue"] == pytest.approx(expected.pvalue)
     assert f"{expected.pvalue:.3g}" in capsys.readouterr().out
     assert (tmp_path / "w.svg").exists() == ("--plot" in command)
+
+
+@pytest.mark.parametrize("source", ["all.csv --by arm", "p.csv q.csv r.csv"])
+def test_several_samples_are_compared_in_pairs(table, capsys, source):
+    for arm, rows in table.groupby("arm"):
+        rows.to_csv(f"{arm}.csv", index=False)
+    assert run(f"k-sample {source} --columns a,b -o out.csv") == 0
+    expected, written = mp.k_sample_test(table.groupby("arm")[["a", "b"]], random_state=0), pd.read_csv("out.csv")
+    np.testing.assert_allclose(written.pvalue_adjusted, expected.pairs.pvalue_adjusted)
+    assert written.pvalue_overall[0] == expected.pvalue and written["second"][0] in capsys.readouterr().out
+
+
+def test_drifted_columns_are_named_and_blanks_need_no_flag(table, tmp_path, capsys):
+    new = table.assign(b=table.b + 3, arm=table.arm.str.upper().mask(table.index < 30), more=1)
+    new.rename(columns={"c": "C "}).to_csv("new.csv", index=False, sep=";", decimal=",")
+    assert run("columns all.csv new.csv -o out.csv --plot drift.png") == 0
+    changes, shown = pd.read_csv("out.csv", index_col="column").change, capsys.readouterr()
+    assert changes["arm"] == "blanks up: 0% to 50%" and changes["b"].startswith("level up") and len(changes) == 4
+    assert changes[["a", "c"]].isna().all() and changes["b"] in shown.out
+    assert "Only new has the column 'more'" in shown.err and (tmp_path / "drift.png").exists()
 
 
 def test_labels_spelled_differently_in_two_files_are_no_difference(table, capsys):
@@ -59,6 +94,10 @@ def test_labels_spelled_differently_in_two_files_are_no_difference(table, capsys
         ("two-sample all.csv --by arm", "--between"),
         ("two-sample all.csv --by arm --between p z", "no value 'z'"),
         ("two-sample all.csv gaps.csv", "'more'"),
+        ("k-sample all.csv", "--by"),
+        ("k-sample all.csv --by a --columns b", "from 2 to 50"),
+        ("independence all.csv -x a -y b --lags 1.5", "whole numbers"),
+        ("independence gaps.csv -x a -y b --lags 2 --missing drop", "Fill the blanks"),
         ("independence gaps.csv -x a -y b", "2 of 60 rows"),
         ("independence all.csv -x a -y a", "named twice"),
         ("independence all.csv -x a -y arms", "Did you mean 'arm'"),

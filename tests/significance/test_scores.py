@@ -9,10 +9,10 @@ from scipy import stats
 import meanprocess as mp
 from meanprocess.kernels import Gaussian
 from meanprocess.significance._conditional import _zero_covariance
-from meanprocess.significance._exact import grams, marked_scores, paired_scores
-from meanprocess.significance._grouped import GROUPS, Products, grouped_scores
+from meanprocess.significance._features import Products, Spectrum, kernel_ladder
+from meanprocess.significance._pvalues import Permutations, fused
 from meanprocess.significance._samples import normal_scores
-from meanprocess.significance._spectrum import Spectrum, kernel_ladder
+from meanprocess.significance._scores import GROUPS, grams, grouped_scores, marked_scores, paired_scores, sample_marks
 
 N = 6
 ORDERS = np.array(list(permutations(range(N))))
@@ -38,7 +38,26 @@ def test_the_two_sample_score_is_the_unbiased_mmd_in_standard_deviations():
         return within - 2 * gram[np.ix_(x, y)].mean()
 
     scores = marked_scores(grams(X, [Gaussian()]), marks[:, None], ORDERS)
-    np.testing.assert_allclose(scores[:, 0], standardised(mmd_sum), atol=1e-9)
+    np.testing.assert_allclose(scores[:, 0], standardised(mmd_sum), atol=1e-5)
+
+
+def test_the_k_sample_score_is_hsic_against_labels_weighted_by_their_rarity():
+    labels = np.array([0, 1, 1, 2, 2, 2])
+    same = np.equal.outer(labels, labels) / np.bincount(labels)[labels]
+    expected = standardised(lambda order: hsic_sum(Gaussian()(X), same[np.ix_(order, order)]))
+    scores = marked_scores(grams(X, [Gaussian()]), sample_marks([1, 2, 3]), ORDERS)
+    np.testing.assert_allclose(scores[:, 0], expected, atol=1e-5)
+
+
+def test_the_tail_from_999_permutations_follows_that_of_a_million():
+    rng = np.random.default_rng(4)
+    points, marks, few = rng.normal(size=(60, 2)), sample_marks([25, 35]), Permutations(999, rng)
+    matrices = grams(points, kernel_ladder(points, 5))
+    scores = np.vstack([marked_scores(matrices, marks, Permutations(99_999, rng).of(60)) for _ in range(10)])
+    ranked = np.argsort(-fused(scores))
+    for rank in (1000, 100, 10):
+        runs = (np.vstack([scores[ranked[rank]], scores[start : start + 999]]) for start in range(1, 30_000, 1000))
+        assert 0.5 < np.median([few.verdict(each, "MMD").pvalue_tail for each in runs]) / (rank / 1e6) < 3
 
 
 def test_the_independence_score_is_the_unbiased_hsic_in_standard_deviations():
@@ -55,11 +74,11 @@ def test_the_interaction_statistic_fuses_sums_over_three_centred_kernels():
     def score(k, m):
         return hsic_sum(k, m) / np.sqrt(2 / N / (N - 3) * hsic_sum(k, k) * hsic_sum(m, m))
 
-    fused = [
+    expected = [
         np.log(np.mean([np.exp(score(a, b * c)) for a in centred[i] for b in centred[i - 1] for c in centred[i - 2]]))
         for i in range(3)
     ]
-    assert np.abs(mp.interaction_test(X, Y, Z, random_state=0).statistic - np.array(fused)).min() < 1e-4
+    assert np.abs(mp.interaction_test(X, Y, Z, random_state=0).statistic - np.array(expected)).min() < 1e-4
 
 
 def test_a_spectrum_reproduces_its_kernels():

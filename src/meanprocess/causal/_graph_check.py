@@ -16,8 +16,7 @@ from meanprocess.causal._roles import joined, names
 from meanprocess.causal._studies import usable_rows
 from meanprocess.columns import Encoder, as_frame
 from meanprocess.errors import InputError, listing, warn
-from meanprocess.significance._conditional import conditional_independence_test
-from meanprocess.significance._independence import independence_test
+from meanprocess.significance import conditional_independence_test, independence_test
 
 MOST_TESTS = 300
 

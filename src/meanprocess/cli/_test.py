@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,15 +15,21 @@ import typer
 import meanprocess
 from meanprocess.cli import _flags
 from meanprocess.cli._console import note
-from meanprocess.cli._test_inputs import Missing, Reader
+from meanprocess.errors import InputError, listing, unknown, warn
 from meanprocess.io import PICTURES, Output, staged
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from meanprocess.significance._result import Significance
+    from meanprocess.significance import Significance
 
 app = typer.Typer(rich_markup_mode=None, help="Test whether samples differ, or depend on each other.")
+
+
+class Missing(StrEnum):
+    RAISE = "raise"
+    DROP = "drop"
+
 
 Table = Annotated[str, typer.Argument(help="A CSV, Parquet or Excel file. FILE.xlsx:SHEET picks a sheet.")]
 X = Annotated[list[str], typer.Option("--x", "-x", help="The first variable: a column, or several with commas.")]
@@ -30,6 +39,15 @@ Given = Annotated[list[str], typer.Option("--z", "-z", "--given", help="The colu
 Labels = Annotated[list[str] | None, typer.Option(help="Columns whose numbers name classes, such as a school's.")]
 MissingRows = Annotated[Missing, typer.Option(help="What to do about rows with a blank cell.")]
 Resamples = Annotated[int, typer.Option("--n-resamples", "--permutations", min=1, help="The number of permutations.")]
+Second = Annotated[str | None, typer.Argument(help="The other sample. Leave it out with --by.")]
+Columns = Annotated[
+    list[str] | None, typer.Option("--columns", "--column", help="The columns to compare. Default: all.")
+]
+By = Annotated[str | None, typer.Option(help="With one file: the column that says which sample a row is in.")]
+Between = Annotated[
+    tuple[str, str] | None, typer.Option(metavar="A B", help="The two values of --by to compare, if it has more.")
+]
+Serial = Annotated[bool, typer.Option("--serial", help="The rows are a time series, in order.")]
 Destination = Annotated[
     Path | None, typer.Option("--output", "-o", help="Also write the result: .csv, .tsv, .json, .parquet or .xlsx.")
 ]
@@ -40,18 +58,13 @@ _MOST_PANELS = 12
 @app.command("two-sample")
 def two_sample(
     first: Table,
-    second: Annotated[str | None, typer.Argument(help="The other sample. Leave it out with --by.")] = None,
-    columns: Annotated[
-        list[str] | None, typer.Option("--columns", "--column", help="The columns to compare. Default: all.")
-    ] = None,
-    by: Annotated[
-        str | None, typer.Option(help="With one file: the column that says which sample a row is in.")
-    ] = None,
-    between: Annotated[
-        tuple[str, str] | None, typer.Option(metavar="A B", help="The two values of --by to compare, if it has more.")
-    ] = None,
+    second: Second = None,
+    columns: Columns = None,
+    by: By = None,
+    between: Between = None,
     labels: Labels = None,
     missing: MissingRows = Missing.RAISE,
+    serial: Serial = False,
     n_resamples: Resamples = 999,
     output: Destination = None,
     plot: _flags.Plot = None,
@@ -62,12 +75,76 @@ def two_sample(
     """Do two samples come from one distribution?"""
     with _drafts(output, plot, [first, second]) as (table_draft, plot_draft):
         reader = Reader(_flags.listed(labels), missing, encoding)
-        names, (x, y) = reader.two_samples(first, second, _flags.listed(columns), by, between)
-        result = meanprocess.two_sample_test(x, y, n_resamples=n_resamples, random_state=seed, n_jobs=workers)
+        samples = reader.samples([first, second] if second else [first], _flags.listed(columns), by, between, pair=True)
+        names, (x, y) = _two_names(samples), samples.values()
+        result = meanprocess.two_sample_test(
+            x, y, serial=serial, n_resamples=n_resamples, random_state=seed, n_jobs=workers
+        )
         if plot_draft:
             _draw_witnesses(x, y, names, plot_draft, workers)
         null = f"{names[0]} and {names[1]} have the same distribution of {_joined(x)}"
         _report(result, null, len(x) + len(y), table_draft)
+
+
+@app.command("k-sample")
+def k_sample(
+    tables: Annotated[list[str], typer.Argument(help="A file for each sample, or one file with --by.")],
+    columns: Columns = None,
+    by: By = None,
+    between: Annotated[list[str] | None, typer.Option(help="The values of --by to compare. Default: all.")] = None,
+    labels: Labels = None,
+    missing: MissingRows = Missing.RAISE,
+    serial: Serial = False,
+    n_resamples: Resamples = 999,
+    output: Destination = None,
+    encoding: _flags.Encoding = "utf-8-sig",
+    seed: _flags.Seed = 0,
+    workers: _flags.Workers = None,
+) -> None:
+    """Do several samples come from one distribution, and which differ?"""
+    with _drafts(output, None, [*tables]) as (draft, _):
+        reader = Reader(_flags.listed(labels), missing, encoding)
+        samples = reader.samples(tables, _flags.listed(columns), by, _flags.listed(between), pair=False)
+        result = meanprocess.k_sample_test(
+            samples, serial=serial, n_resamples=n_resamples, random_state=seed, n_jobs=workers
+        )
+        null = f"all {len(samples)} samples have the same distribution of {_joined(next(iter(samples.values())))}"
+        _report(result, null, sum(map(len, samples.values())), draft, result.pairs)
+
+
+@app.command("columns")
+def compare_columns(
+    old: Table,
+    new: Second = None,
+    columns: Columns = None,
+    by: By = None,
+    between: Between = None,
+    labels: Labels = None,
+    serial: Serial = False,
+    n_resamples: Resamples = 999,
+    output: Destination = None,
+    plot: _flags.Plot = None,
+    encoding: _flags.Encoding = "utf-8-sig",
+    seed: _flags.Seed = 0,
+    workers: _flags.Workers = None,
+) -> None:
+    """Which columns have drifted between two tables, and how?"""
+    with _drafts(output, plot, [old, new]) as (table_draft, plot_draft):
+        reader = Reader(_flags.listed(labels), None, encoding)
+        samples = reader.samples([old, new] if new else [old], _flags.listed(columns), by, between, pair=True)
+        x, y = samples.values()
+        result = meanprocess.compare_columns(
+            x, y, serial=serial, n_resamples=n_resamples, random_state=seed, n_jobs=workers
+        )
+        names = _two_names(samples)
+        if plot_draft:
+            from matplotlib.figure import Figure
+
+            result.plot(names=names, figure=Figure(layout="constrained")).savefig(plot_draft, dpi=130)
+        null = f"{names[0]} and {names[1]} have the same distribution"
+        _report(result.overall, null, len(x) + len(y), table_draft, result)
+        if result.overall_change:
+            print(f"\nAlso: {result.overall_change}")
 
 
 @app.command()
@@ -77,6 +154,10 @@ def independence(
     y: Y,
     labels: Labels = None,
     missing: MissingRows = Missing.RAISE,
+    serial: Serial = False,
+    lags: Annotated[
+        str | None, typer.Option(help="Search lags, in rows by which x leads y: 12 for −12 to 12, 0:12, or 1,7,14.")
+    ] = None,
     n_resamples: Resamples = 999,
     output: Destination = None,
     encoding: _flags.Encoding = "utf-8-sig",
@@ -84,9 +165,13 @@ def independence(
     workers: _flags.Workers = None,
 ) -> None:
     """Are two variables independent?"""
+    if lags is not None and missing is Missing.DROP:
+        raise InputError("--missing drop would close the gaps that --lags counts across. Fill the blanks in.")
     with _drafts(output, None, [table]) as (draft, _):
         a, b = Reader(_flags.listed(labels), missing, encoding).variables(table, x=x, y=y)
-        result = meanprocess.independence_test(a, b, n_resamples=n_resamples, random_state=seed, n_jobs=workers)
+        result = meanprocess.independence_test(
+            a, b, serial=serial, lags=_lags(lags), n_resamples=n_resamples, random_state=seed, n_jobs=workers
+        )
         _report(result, f"{_joined(a)} and {_joined(b)} are independent", len(a), draft)
 
 
@@ -98,6 +183,7 @@ def conditional(
     z: Given,
     labels: Labels = None,
     missing: MissingRows = Missing.RAISE,
+    serial: Serial = False,
     output: Destination = None,
     encoding: _flags.Encoding = "utf-8-sig",
     seed: _flags.Seed = 0,
@@ -106,7 +192,7 @@ def conditional(
     """Are two variables independent, once others are known?"""
     with _drafts(output, None, [table]) as (draft, _):
         a, b, c = Reader(_flags.listed(labels), missing, encoding).variables(table, x=x, y=y, z=z)
-        result = meanprocess.conditional_independence_test(a, b, c, random_state=seed, n_jobs=workers)
+        result = meanprocess.conditional_independence_test(a, b, c, serial=serial, random_state=seed, n_jobs=workers)
         _report(result, f"{_joined(a)} and {_joined(b)} are independent given {_joined(c)}", len(a), draft)
 
 
@@ -118,6 +204,7 @@ def interaction(
     z: Z,
     labels: Labels = None,
     missing: MissingRows = Missing.RAISE,
+    serial: Serial = False,
     n_resamples: Resamples = 999,
     output: Destination = None,
     encoding: _flags.Encoding = "utf-8-sig",
@@ -127,7 +214,9 @@ def interaction(
     """Do three variables interact?"""
     with _drafts(output, None, [table]) as (draft, _):
         a, b, c = Reader(_flags.listed(labels), missing, encoding).variables(table, x=x, y=y, z=z)
-        result = meanprocess.interaction_test(a, b, c, n_resamples=n_resamples, random_state=seed, n_jobs=workers)
+        result = meanprocess.interaction_test(
+            a, b, c, serial=serial, n_resamples=n_resamples, random_state=seed, n_jobs=workers
+        )
         null = f"one of {_joined(a)}, {_joined(b)} and {_joined(c)} is independent of the other two"
         _report(result, null, len(a), draft)
 
@@ -145,18 +234,44 @@ def _joined(frame: DataFrame) -> str:
     return str(frame.columns[0]) if frame.shape[1] == 1 else f"({', '.join(frame.columns)})"
 
 
-def _report(result: Significance, null: str, n_rows: int, draft: Path | None) -> None:
+def _two_names(samples: dict[str, DataFrame]) -> tuple[str, str]:
+    first, second = samples
+    return first, second
+
+
+def _lags(text: str | None) -> int | Sequence[int] | None:
+    try:
+        if text is not None and ":" in text:
+            first, last = map(int, text.split(":"))
+            return range(first, last + 1)
+        return None if text is None else [*map(int, _flags.listed([text]))] if "," in text else int(text)
+    except ValueError:
+        raise InputError(f"--lags is {text!r}. Give whole numbers of rows, as in 12, 0:12 or 1,7,14.") from None
+
+
+def _report(result: Significance, null: str, n_rows: int, draft: Path | None, parts: DataFrame | None = None) -> None:
+    """Print the result and write it, with a row for each of its `parts`, if it has any."""
     from pandas import DataFrame
 
-    from meanprocess.io import write_table
+    from meanprocess.io import print_table, write_table
 
-    if draft:
-        write_table(DataFrame([{"null": null, "rows": n_rows, **vars(result)}]), draft)
+    if draft and parts is not None:
+        write_table(parts.assign(pvalue_overall=result.pvalue), draft)
+    elif draft:
+        found = {name: value for name, value in vars(result).items() if value is not None}
+        write_table(DataFrame([{"null": null, "rows": n_rows, **found}]), draft)
+    tail = f" (about {result.pvalue_tail:.1g} by the fitted tail)" if result.pvalue_tail < result.pvalue / 3 else ""
     print(f"Null hypothesis: {' '.join(null.split())}")
     print(f"Rows:            {n_rows:,}")
     print(f"Statistic:       {result.statistic:.4g}")
-    print(f"p-value:         {result.pvalue:.3g}")
+    print(f"p-value:         {result.pvalue:.3g}{tail}")
+    if result.lag is not None:
+        print(f"Strongest lag:   {result.lag}")
     print(f"Method:          {result.method}")
+    if parts is not None:
+        print()
+        numbers = parts.select_dtypes("number").map(lambda value: float(f"{value:.3g}"))
+        print_table(parts.assign(**numbers).reset_index())
 
 
 def _draw_witnesses(x: DataFrame, y: DataFrame, names: tuple[str, str], path: Path, workers: int | None) -> None:
@@ -172,3 +287,113 @@ def _draw_witnesses(x: DataFrame, y: DataFrame, names: tuple[str, str], path: Pa
         witness = meanprocess.MeanEmbedding(x[column], n_jobs=workers).witness(y[column])
         witness.plot(names=names, ax=figure.add_subplot(down, across, position))
     figure.savefig(path, dpi=130)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads the columns that a test is asked about. With no rule for `missing` cells, they stay."""
+
+    labels: list[str]
+    missing: Missing | None
+    encoding: str
+
+    def variables(self, path: str, **roles: list[str]) -> list[DataFrame]:
+        """A frame for each flag's columns, with the same rows in all."""
+        columns = {flag: _flags.listed(names) for flag, names in roles.items()}
+        if empty := [flag for flag, names in columns.items() if not names]:
+            raise InputError(f"--{empty[0]} names no column. Give it one, or several with commas.")
+        table = self._complete(self._read(path, [name for names in columns.values() for name in names]), path)
+        return [table[names] for names in columns.values()]
+
+    def samples(
+        self, paths: list[str], columns: list[str], by: str | None, between: Sequence[str] | None, *, pair: bool
+    ) -> dict[str, DataFrame]:
+        """The samples by name: from a file each, or from one that is split `by` a column. A `pair` is two of them."""
+        if len(paths) > 1 and by is None and not between:
+            names = [Path(path).name for path in paths]
+            names = names if len(set(names)) == len(names) else paths
+            names = [f"{name} ({place})" if names.count(name) > 1 else name for place, name in enumerate(names, 1)]
+            return dict(zip(names, self._from_files(paths, columns), strict=True))
+        if len(paths) == 1 and by is not None:
+            return self._from_groups(paths[0], columns, by, between, pair)
+        raise InputError("Give a file for each sample, or one file with --by COLUMN to say which sample a row is in.")
+
+    def _from_files(self, paths: list[str], columns: list[str]) -> list[DataFrame]:
+        from pandas import concat
+
+        from meanprocess.io import one_spelling
+
+        tables = [self._read(paths[0], columns or None)]
+        for path in paths[1:]:
+            if self.missing is None:
+                tables.append(self._read(path, columns or None, optional=tuple(tables[0].columns) * (not columns)))
+                continue
+            table = self._read(path, list(tables[0].columns), keep_others=not columns)
+            # Columns with no name, which hold row numbers, come back as _1 and so on.
+            if extra := [name for name in table.columns if name not in tables[0] and not name.startswith("_")]:
+                raise InputError(f"Only {path} has the columns {listing(extra)}. Name those to compare with --columns.")
+            tables.append(table[tables[0].columns])
+        tables = [self._complete(table, path).copy() for table, path in zip(tables, paths, strict=True)]
+        # TRUE in one file and True in another would make the samples differ.
+        for name in tables[0].columns:
+            if all(name in table and table[name].dtype in ("category", bool, object) for table in tables):
+                text = [table[name].astype(object).map(str, na_action="ignore") for table in tables]
+                spelled = one_spelling(concat(text, keys=range(len(tables))), f"Column {name!r}").astype("category")
+                for place, table in enumerate(tables):
+                    table[name] = spelled[spelled.index.get_level_values(0) == place].array
+        return tables
+
+    def _from_groups(
+        self, path: str, columns: list[str], by: str, between: Sequence[str] | None, pair: bool
+    ) -> dict[str, DataFrame]:
+        table = self._read(path, [by, *columns] if columns else None, optional=(by,))
+        if by not in table:
+            raise unknown("column", by, table.columns, path)
+        if table.shape[1] == 1:
+            raise InputError(f"{path} has no column but {by!r}. Add the columns to compare.")
+        groups = table[by].map(_group_name, na_action="ignore").astype(object)
+        # Months 9 and 10 come in that order.
+        found = sorted(groups.dropna().unique(), key=lambda name: (len(name) * name.isdecimal(), name))
+        if not between and (len(found) != 2 if pair else len(found) < 2):
+            cure = "Pick two with --between A B" if len(found) > 2 else "Give a column with a value for each sample"
+            raise InputError(f"Column {by!r} of {path} has {len(found)} values ({listing(found)}). {cure}.")
+        names = between or found
+        if strange := [name for name in names if name not in found]:
+            raise unknown("value", strange[0], found, f"column {by!r} of {path}")
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(f"--between names {twice[0]!r} twice. Give different values.")
+        if self.missing is None and groups.isna().any():
+            warn(f"In {path}, {groups.isna().sum():,} rows have a blank in {by!r}, and are left out.")
+        table = self._complete(table[groups.isin(names) | groups.isna()], path).drop(columns=by)
+        parts = dict(iter(table.groupby(groups[table.index])))
+        return {f"{by} = {name}": parts.get(name, table[:0]) for name in names}
+
+    def _read(
+        self, path: str, columns: list[str] | None, *, optional: tuple[str, ...] = (), keep_others: bool = False
+    ) -> DataFrame:
+        from meanprocess.io import read_table
+
+        if repeated := [name for name, count in Counter(columns or ()).items() if count > 1]:
+            raise InputError(f"Column {listing(repeated)} is named twice. Give each column one role.")
+        table = read_table(
+            path, columns, optional=optional, labels=self.labels, encoding=self.encoding, keep_others=keep_others
+        )
+        used = columns or list(table.columns)
+        if idle := [name for name in self.labels if name.casefold() not in map(str.casefold, used)]:
+            raise unknown("column", idle[0], used, "this test, as --labels says")
+        return table
+
+    def _complete(self, table: DataFrame, path: str) -> DataFrame:
+        blank = table.isna()
+        if self.missing is None or not (n_rows := int(blank.any(axis=1).sum())):
+            return table
+        gaps = f"{n_rows:,} of {len(table):,} rows have a blank in {listing(table.columns[blank.any()])}"
+        if self.missing is Missing.RAISE:
+            raise InputError(f"In {path}, {gaps}. Fill them in, or leave those rows out with --missing drop.")
+        warn(f"In {path}, {gaps}, and are left out.")
+        return table.dropna()
+
+
+def _group_name(value: object) -> str:
+    """A column of whole numbers is read as floats if it has a blank, but users type 1 and not 1.0."""
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value).removesuffix(" 00:00:00")

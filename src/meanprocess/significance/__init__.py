@@ -1,1 +1,19 @@
-"""Kernel tests of whether samples differ, or depend on each other."""
+"""Kernel tests of whether samples differ, or depend on each other. Internal: use the top-level names."""
+
+from meanprocess.significance._conditional import conditional_independence_test
+from meanprocess.significance._dependence import independence_test, interaction_test
+from meanprocess.significance._differences import GroupSignificance, k_sample_test, two_sample_test
+from meanprocess.significance._drift import ColumnComparison, compare_columns
+from meanprocess.significance._pvalues import Significance
+
+__all__ = [
+    "ColumnComparison",
+    "GroupSignificance",
+    "Significance",
+    "compare_columns",
+    "conditional_independence_test",
+    "independence_test",
+    "interaction_test",
+    "k_sample_test",
+    "two_sample_test",
+]

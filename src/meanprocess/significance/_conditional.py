@@ -7,30 +7,30 @@ import numpy as np
 from scipy.special import chdtrc
 
 from meanprocess._threads import threads
-from meanprocess._types import Array, Seed
+from meanprocess._types import Array, Indices, Seed
 from meanprocess.columns import as_frame
 from meanprocess.errors import InputError
-from meanprocess.significance._dictionary import (
-    Block,
-    base_blocks,
+from meanprocess.significance._confounders import (
+    Basis,
+    BasisRegression,
     bulk_scaled,
-    ridge_blocks,
-    spline_block,
+    compressed,
+    curve_basis,
+    ridge_bases,
     spline_size,
-    tamed,
+    standard_bases,
 )
-from meanprocess.significance._grouped import row_products
-from meanprocess.significance._independence import permuted_hsic
-from meanprocess.significance._permutation import NO_VARIATION, Permutations
-from meanprocess.significance._regression import Regression, over_rows
-from meanprocess.significance._result import Significance
-from meanprocess.significance._samples import normal_scores, paired
-from meanprocess.significance._spectrum import Spectrum, kernel_ladder, principal_axes
+from meanprocess.significance._dependence import hsic_test
+from meanprocess.significance._features import Spectrum, kernel_ladder, over_rows, principal_axes, row_products
+from meanprocess.significance._pvalues import LEAST_PVALUE, NO_VARIATION, Permutations, Significance
+from meanprocess.significance._samples import normal_scores, paired, sorted_rows
+from meanprocess.significance._series import LEAST_ROWS, dependence_blocks, shared_memory, warn_if_serial
 
 MOST_COLUMNS = 200
 MOST_CONFOUNDERS = 1000
 _MOST_PRODUCTS = 1024
 _MOST_RIDGE_COLUMNS = 40
+_MOST_BLOCKS = 256
 # How the chance of a false alarm is shared: a trend, any shape, and a trend that changes with z.
 _SHARES = np.array([0.5, 0.3, 0.2])
 _METHOD = "kernel conditional independence, regression on splines and landmarks, chi-square approximation"
@@ -38,7 +38,7 @@ _EXPLAINED = Significance(0.0, 1.0, "z determines x or y, so there is nothing le
 
 
 def conditional_independence_test(
-    x: Any, y: Any, z: Any, *, random_state: Seed = None, n_jobs: int | None = None
+    x: Any, y: Any, z: Any, *, serial: bool = False, random_state: Seed = None, n_jobs: int | None = None
 ) -> Significance:
     """Test whether `x` and `y` are independent once `z` is known.
 
@@ -50,8 +50,10 @@ def conditional_independence_test(
     x, y, z : array, Series or DataFrame
         One or more columns each, of numbers, Booleans or labels. Rows are paired by position. If `z` is constant or
         has no columns, this is `independence_test`.
+    serial : bool
+        The rows are a stationary time series, in order. To test for Granger causality, put y's past in `z`.
     random_state : int or Generator, optional
-        The seed of the rows from which landmarks are chosen.
+        The seed of the rows from which the regression's directions are learned.
     n_jobs : int, optional
         Threads. By default, every core that the process may use.
 
@@ -70,13 +72,15 @@ def conditional_independence_test(
     """
     rng, given = np.random.default_rng(random_state), as_frame(z, "z")
     with threads(n_jobs):
-        x, y, *rest = paired({"x": x, "y": y} | ({"z": z} if given.shape[1] else {}), 10, rng)
+        x, y, *rest = paired({"x": x, "y": y} | ({"z": z} if given.shape[1] else {}), LEAST_ROWS if serial else 10)
         if not rest or not rest[0].size:
-            return permuted_hsic([x, y], Permutations(999, rng))
+            return hsic_test(x, y, Permutations(999, rng), serial)
         if not (x.size and y.size):
             return NO_VARIATION
         _check_widths(x, y, rest[0])
-        return _test(bulk_scaled(x), bulk_scaled(y), bulk_scaled(rest[0]))
+        order = rng.permutation(sorted_rows(x, y, rest[0]))
+        x, y, z = (bulk_scaled(points[order]) for points in (x, y, rest[0]))
+        return _test(x, y, z, np.argsort(order), serial)
 
 
 def _check_widths(x: Array, y: Array, z: Array) -> None:
@@ -88,46 +92,59 @@ def _check_widths(x: Array, y: Array, z: Array) -> None:
             )
 
 
-def _test(x: Array, y: Array, z: Array) -> Significance:
+def _test(x: Array, y: Array, z: Array, given_order: Indices, serial: bool) -> Significance:
     # x less any function of z tells as much as x does, given z, and its features are far easier to regress.
-    blocks, confounders = base_blocks(z), tamed(z)
-    blocks += _ridges(confounders, [tamed(x), tamed(y)], 1)
-    errors, trends = _detrended(blocks, [x, y])
+    bases, confounders = standard_bases(z), compressed(z)
+    bases += _ridges(confounders, [compressed(x), compressed(y)], 1)
+    errors, trends = _detrended(bases, [x, y])
     if any(not error.size for error in errors):
         return _EXPLAINED
     features = [_features(error) for error in errors]
-    blocks += [spline_block(trend, spline_size(len(z))) for trend in trends if np.ptp(trend) > 1e-6]
-    blocks += _ridges(confounders, [np.hstack([linear[:, :1], curved[:, :1]]) for linear, curved in features], 2)
+    bases += [curve_basis(trend, spline_size(len(z))) for trend in trends if np.ptp(trend) > 1e-6]
+    bases += _ridges(confounders, [np.hstack([linear[:, :1], curved[:, :1]]) for linear, curved in features], 2)
     sets = [part for pair in features for part in pair]
-    (x_linear, x_curved, y_linear, y_curved), leverage = Regression(blocks, sets).residuals()
+    regression = BasisRegression(bases, sets)
+    (x_linear, x_curved, y_linear, y_curved), leverage = regression.residuals()
+    left_over, blocks = {"x": x_linear[given_order], "y": y_linear[given_order]}, None
+    if serial:
+        blocks = given_order[dependence_blocks(left_over, _MOST_BLOCKS).rows(len(z), _MOST_BLOCKS)]
+        # Slow functions of z take a larger part of slow noise than their number says. The plain ones have all
+        # of z's memory and the roughest none, so the geometric mean stands for them.
+        memory = shared_memory(normal_scores(z[given_order]), np.hstack([*left_over.values()]))
+        leverage = (leverage * np.sqrt(memory)).clip(max=0.75)
+    else:
+        warn_if_serial(left_over)
 
     x_all, y_all = np.hstack([x_linear, x_curved]), np.hstack([y_linear, y_curved])
     scores = normal_scores(z)
     local = Spectrum.fit(scores, kernel_ladder(scores, 3)[1:2], rank=min(2 + 2 * z.shape[1], 16))
-    where = np.concatenate(list(over_rows(local, len(z)))) * np.sqrt(local.weights)
+    where = local.stored().values * np.sqrt(local.weights)
     views = [(x_linear, y_linear), (x_all, y_all), (row_products(x_linear[:, :4], y_linear[:, :4]), where)]
-    statistics, pvalues = np.array([_zero_covariance(*view, leverage) for view in views]).T
+    statistics, pvalues = np.array([_zero_covariance(*view, leverage, blocks) for view in views]).T
     # Simes's rule, weighted: the views overlap, so Bonferroni's would be needlessly strict.
     order = np.argsort(pvalues)
-    pvalue = np.min(pvalues[order] / np.cumsum(_SHARES[order])).clip(np.finfo(np.float64).tiny, 1)
-    return Significance(float(statistics.max()), float(pvalue), _METHOD, approximate=True)
+    pvalue = np.min(pvalues[order] / np.cumsum(_SHARES[order])).clip(LEAST_PVALUE, 1)
+    method = _METHOD if blocks is None else "{} over {:,} blocks of {:,} rows".format(_METHOD, *blocks.shape)
+    return Significance(float(statistics.max()), float(pvalue), method, True, float(pvalue))
 
 
-def _ridges(confounders: Array, targets: list[Array], count: int) -> list[Block]:
+def _ridges(confounders: Array, targets: list[Array], count: int) -> list[Basis]:
     if not 1 < confounders.shape[1] <= min(_MOST_RIDGE_COLUMNS, len(confounders) / 5):
         return []
-    return [block for each in targets for column in each.T[:count] for block in ridge_blocks(confounders, column)]
+    return [basis for each in targets for column in each.T[:count] for basis in ridge_bases(confounders, column)]
 
 
-def _detrended(blocks: list[Block], variables: list[Array]) -> tuple[list[Array], list[Array]]:
+def _detrended(bases: list[Basis], variables: list[Array]) -> tuple[list[Array], list[Array]]:
     """Each variable's columns less their trends in z, without those that z determines, and its strongest trend."""
-    # Outliers may be noise, which is best tamed, or follow z's own, which taming would bend. The closer fit wins.
-    versions = [[tamed(points), *([points] if (tamed(points) != points).any() else [])] for points in variables]
-    fitted = iter(Regression(blocks, [each for version in versions for each in version]).errors())
+    # Outliers may be noise, which is best compressed, or follow z's own, which that would bend. The closer fit wins.
+    versions = [
+        [compressed(points), *([points] if (compressed(points) != points).any() else [])] for points in variables
+    ]
+    fitted = iter(BasisRegression(bases, [each for version in versions for each in version]).errors())
     errors, trends = [], []
     for version in versions:
         values, error = min(((each, next(fitted)) for each in version), key=lambda fit: np.median(np.abs(fit[1])))
-        trend = tamed(values - error)
+        trend = compressed(values - error)
         trends.append(trend[:, trend.std(axis=0).argmax()])
         discrete = np.array([np.unique(column).size <= 2 for column in values.T])
         # A column of two values has one feature, itself.
@@ -142,17 +159,18 @@ def _features(errors: Array) -> tuple[Array, Array]:
     variances, axes = principal_axes(scores, MOST_COLUMNS)
     linear = scores @ (axes / np.sqrt(variances))
     spectrum = Spectrum.fit(scores, kernel_ladder(scores, 4)[2:3], rank=min(4 * variances.size, variances.size + 12))
-    smooth = np.concatenate(list(over_rows(spectrum, len(scores)))) * spectrum.weights**0.25
+    smooth = spectrum.stored().values * spectrum.weights**0.25
     bent = smooth - linear @ (linear.T @ smooth / len(scores))
     sizes, axes = principal_axes(bent, min(3 * variances.size, 12), negligible=0.02)
     curved = bent @ axes[:, sizes > 1e-6] / np.sqrt(sizes[:1].sum() or 1)
     return linear, curved
 
 
-def _zero_covariance(left: Array, right: Array, leverage: Array) -> tuple[float, float]:
+def _zero_covariance(left: Array, right: Array, leverage: Array, blocks: Indices | None = None) -> tuple[float, float]:
     """Test that every product of a column of `left` and one of `right` has mean zero. Gives a score and a p-value.
 
     The squared norm of their sum is a weighted sum of chi-squares, whose first three cumulants are traces.
+    In a series the independent terms are not the rows but the sums over `blocks` of them.
     """
     left, right = sorted((left, right), key=lambda side: side.shape[1])
     left = left[:, : int(_MOST_PRODUCTS**0.5)]
@@ -160,21 +178,27 @@ def _zero_covariance(left: Array, right: Array, leverage: Array) -> tuple[float,
     # The regression has shrunk each residual's variance by 1 − leverage, but the sum's variance only once.
     restored = left / np.sqrt((1 - leverage).clip(min=1e-3))[:, None]
 
-    def scatter(rows: slice) -> Array:
-        products = row_products(restored[rows], right[rows])
+    def terms(some: slice) -> Array:
+        if blocks is None:
+            return row_products(restored[some], right[some])
+        return np.array([(restored[rows].T @ right[rows]).ravel() for rows in blocks[some]])
+
+    def scatter(some: slice) -> Array:
+        products = terms(some)
         return np.asarray(products.T @ products)
 
-    def own_terms(rows: slice) -> Array:
-        products = row_products(restored[rows], right[rows])
+    def own_terms(some: slice) -> Array:
+        products = terms(some)
         sizes = np.sum(products**2, axis=1)
         return np.array([sizes @ sizes, sizes @ (3 * np.sum(products @ covariance * products, axis=1) - 2 * sizes**2)])
 
-    covariance = reduce(np.add, over_rows(scatter, len(left)))
+    n_terms, used = (len(left), slice(None)) if blocks is None else (len(blocks), blocks.ravel())
+    covariance = reduce(np.add, over_rows(scatter, n_terms))
     traces = np.array([np.sum(covariance**2), np.sum(covariance * (covariance @ covariance))])
     # A row's product with itself adds to the statistic's mean, but does not vary.
-    second, third = (traces - sum(over_rows(own_terms, len(left)))).clip(min=0.2 * traces)
+    second, third = (traces - sum(over_rows(own_terms, n_terms))).clip(min=0.2 * traces)
     if second < 1e-18:
         return 0.0, 1.0
-    score = (np.sum((left.T @ right) ** 2) - np.trace(covariance)) / np.sqrt(2 * second)
+    score = (np.sum((left[used].T @ right[used]) ** 2) - np.trace(covariance)) / np.sqrt(2 * second)
     freedom = second**3 / third**2
     return float(score), float(chdtrc(freedom, max(0.0, freedom + score * np.sqrt(2 * freedom))))

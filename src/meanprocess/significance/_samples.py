@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from meanprocess._types import Array, Indices
-from meanprocess.columns import Encoder, as_frame, pooled_frame
+from meanprocess.columns import Encoder, as_frame, pool
 from meanprocess.errors import InputError, listing, warn
 
 MOST_ROWS = 10_000_000
@@ -17,31 +17,26 @@ MOST_VALUES = 100_000_000
 _FEWEST_IDENTIFIERS = 10
 
 
-def paired(variables: Mapping[str, Any], least_rows: int, rng: np.random.Generator) -> list[Array]:
+def paired(variables: Mapping[str, Any], least_rows: int) -> list[Array]:
     """Encode variables whose rows belong together, each as an array of shape (n_rows, n_varying_columns)."""
     frames = {name: as_frame(data, name) for name, data in variables.items()}
     lengths = {name: len(frame) for name, frame in frames.items()}
     if len(set(lengths.values())) > 1:
         counts = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
         raise InputError(f"The numbers of rows differ: {counts}. Give one row of each for every observation.")
-    _check_rows(" and ".join(frames), min(lengths.values()), least_rows)
+    check_rows(" and ".join(frames), min(lengths.values()), least_rows)
     indexes = [data.index for data in variables.values() if isinstance(data, pd.Series | pd.DataFrame)]
     if any(not index.equals(indexes[0]) and index.isin(indexes[0]).all() for index in indexes[1:]):
         warn("The indexes hold the same labels in different orders. Rows are paired by position, not by label.")
-    return _shuffled(_encoded(frames), rng)
+    return _encoded(frames)
 
 
-def pooled(x: Any, y: Any, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Encode two samples as one, and give a column that is 1 on the rows of the smaller."""
-    frame, n_x = pooled_frame(x, y)
-    _check_rows("x", n_x, 2)
-    _check_rows("y", len(frame) - n_x, 2)
-    (points,) = _encoded({"x and y": frame})
-    in_x = np.arange(len(frame)) < n_x
-    # Marking by size, and then by content, gives the same answer when the samples change places.
-    mark_x = min((True, False), key=lambda side: (np.sum(in_x == side), _fingerprint(points[in_x == side])))
-    points, marks = _shuffled([points, (in_x == mark_x).astype(np.float64)[:, None]], rng)
-    return points, marks
+def pooled(samples: Mapping[str, Any], what: str, least_rows: int) -> list[Array]:
+    """Encode samples of the same columns together, as normal scores, and give each its own rows back."""
+    frame, sizes = pool(samples)
+    for name, size in zip(samples, sizes, strict=True):
+        check_rows(name, size, least_rows)
+    return np.split(normal_scores(_encoded({what: frame})[0]), np.cumsum(sizes)[:-1])
 
 
 def normal_scores(points: Array) -> Array:
@@ -58,7 +53,7 @@ def normal_scores(points: Array) -> Array:
     return scores
 
 
-def _check_rows(what: str, count: int, least: int) -> None:
+def check_rows(what: str, count: int, least: int) -> None:
     if count < least:
         raise InputError(f"There are too few rows in {what}: {count}. This test needs at least {least}.")
     if count > MOST_ROWS:
@@ -85,18 +80,22 @@ def _encoded(frames: Mapping[str, pd.DataFrame]) -> list[Array]:
         points = encoder(frames[name])
         by_name = sorted(zip(map(str, encoder.names), encoder.groups, strict=True))
         varying = [column for _, group in by_name for column in group if np.ptp(points[:, column]) > 1e-12]
-        arrays.append(points[:, sorted(varying, key=lambda column: _fingerprint(points[:, column]))])
+        arrays.append(points[:, sorted(varying, key=lambda column: fingerprint(points[:, column]))])
     return arrays
 
 
-def _fingerprint(values: Array) -> float:
+def fingerprint(values: Array) -> float:
     """A number that tells sets of values apart, whatever their order."""
     return round(float(np.sin(values + 1).sum()) / len(values), 9)
 
 
-def _shuffled(arrays: Sequence[Array], rng: np.random.Generator) -> list[Array]:
-    """The rows in a random order that does not depend on the order in which they came."""
+def sorted_rows(*arrays: Array) -> Indices:
+    """An order of paired rows that depends only on what they hold."""
     generic = np.random.default_rng(0)
-    key = sum(points @ generic.normal(size=points.shape[1]) for points in arrays)
-    order: Indices = rng.permutation(np.argsort(key))
+    return np.argsort(sum(points @ generic.normal(size=points.shape[1]) for points in arrays))
+
+
+def shuffled(arrays: Sequence[Array], rng: np.random.Generator) -> list[Array]:
+    """Paired rows in a random order that does not depend on the order in which they came."""
+    order = rng.permutation(sorted_rows(*arrays))
     return [points[order] for points in arrays]

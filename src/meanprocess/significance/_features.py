@@ -1,30 +1,85 @@
 """Gaussian kernels of several widths, and a few features that stand in for them all."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from meanprocess._types import Array
+from meanprocess._threads import thread_map
+from meanprocess._types import Array, Indices
 from meanprocess.embeddings import Embeddings, Nystroem, choose_landmarks, inner
 from meanprocess.kernels import Gaussian
+from meanprocess.linalg import eigen
+from meanprocess.significance._samples import sorted_rows
 
-# Widths and landmarks come from the first rows, which are a random sample. Permuting groups keeps them first.
 GUIDE_ROWS = 2048
+_WIDTH_ROWS = 512
+_ROWS_AT_ONCE = 2048
 _NEGLIGIBLE = 1e-5
 
 
-def _guide(points: Array) -> Array:
-    """The first rows, and the extremes of any column whose other values are too rare to show among them."""
-    first = points[:GUIDE_ROWS]
-    flat = [points[:, column] for column in np.flatnonzero(np.ptp(first, axis=0) == 0)]
-    return np.vstack([first, *(points[[column.argmin(), column.argmax()]] for column in flat)])
+class Features(Protocol):
+    """Standardised features of any rows, with each kernel's weights on them, of shape (n_kernels, n_features)."""
+
+    @property
+    def weights(self) -> Array: ...
+
+    def __call__(self, rows: slice | Indices) -> Array: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """Features that are held for every row."""
+
+    values: Array
+    weights: Array
+
+    def __call__(self, rows: slice | Indices) -> Array:
+        return self.values[rows]
+
+
+@dataclass(frozen=True, eq=False)
+class Products:
+    """The features of the product of two kernels."""
+
+    left: Features
+    right: Features
+
+    @property
+    def weights(self) -> Array:
+        return np.kron(self.left.weights, self.right.weights)
+
+    def __call__(self, rows: slice | Indices) -> Array:
+        return row_products(self.left(rows), self.right(rows))
+
+
+def row_products(left: Array, right: Array) -> Array:
+    """Every column of `left` times every column of `right`."""
+    return (left[:, :, None] * right[:, None, :]).reshape(len(left), -1)
+
+
+def over_rows(work: Callable[[slice], Array], n_rows: int) -> Iterator[Array]:
+    """Apply `work` to one run of rows after another."""
+    return thread_map(work, [slice(start, start + _ROWS_AT_ONCE) for start in range(0, n_rows, _ROWS_AT_ONCE)])
+
+
+def _guide(points: Array, count: int) -> Array:
+    """A fair sample, and the extremes of any column whose other values are too rare to show in it.
+
+    It does not depend on the order of the rows, so features made from it favour no permutation.
+    """
+    if len(points) <= count:
+        return points
+    some = points[sorted_rows(points)[((np.arange(count) + 0.5) * len(points) / count).astype(np.intp)]]
+    flat = [points[:, column] for column in np.flatnonzero(np.ptp(some, axis=0) == 0)]
+    return np.vstack([some, *(points[[column.argmin(), column.argmax()]] for column in flat)])
 
 
 def kernel_ladder(points: Array, count: int) -> list[Gaussian]:
     """Kernels whose widths run from the near neighbours' distance to the typical far pair's."""
-    distances = pdist(_guide(points))
+    distances = pdist(_guide(points, _WIDTH_ROWS))
     apart = distances[distances > 0]
     near, far = np.quantile(apart, [0.1, 0.9]) if apart.size else (1.0, 1.0)
     return [Gaussian(width) for width in np.geomspace(near / 2, far, count)]
@@ -37,7 +92,7 @@ def landmark_count(points: Array) -> int:
 
 def principal_axes(centred: Array, rank: int, negligible: float = _NEGLIGIBLE) -> tuple[Array, Array]:
     """Up to `rank` variances of a table's principal components, largest first, and the components' directions."""
-    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+    variances, axes = eigen(centred.T @ centred / len(centred))
     kept = np.flatnonzero(variances > max(negligible * variances[-1], 1e-18))[::-1][:rank]
     return variances[kept], axes[:, kept]
 
@@ -56,7 +111,7 @@ class Spectrum:
     @classmethod
     def fit(cls, points: Array, kernels: list[Gaussian], rank: int, n_landmarks: int | None = None) -> Self:
         """Take the leading principal components of all the kernels' Nyström coordinates side by side."""
-        guide = _guide(points)
+        guide = _guide(points, GUIDE_ROWS)
         landmarks = choose_landmarks(guide, n_landmarks or landmark_count(points))
         roots, maps = [], []
         for kernel in kernels:
@@ -79,10 +134,13 @@ class Spectrum:
         offset = np.sum([inner(k, sample, anchors) @ p for k, p in zip(kernels, projections, strict=True)], axis=0)
         return cls(points, anchors, kernels, projections, offset, weights)
 
-    def __call__(self, rows: slice) -> Array:
+    def __call__(self, rows: slice | Indices) -> Array:
         """The features of some rows, of shape (n_rows, rank)."""
         at = Embeddings(self.points[rows])
         features = np.repeat(-self.offset, len(at), axis=0)
         for kernel, projection in zip(self.kernels, self.projections, strict=True):
             features += inner(kernel, at, self.landmarks) @ projection
         return features
+
+    def stored(self) -> Stored:
+        return Stored(np.concatenate(list(over_rows(self, len(self.points)))), self.weights)

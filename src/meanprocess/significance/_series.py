@@ -1,0 +1,176 @@
+"""Rows that are a time series: noticing them, and cutting them into blocks that can be permuted as rows can."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from scipy import fft
+
+from meanprocess._types import Array, Indices
+from meanprocess.errors import warn
+
+FEWEST_BLOCKS = 6
+LEAST_ROWS = 4 * FEWEST_BLOCKS
+# The share by which correlation between blocks may raise a sum's variance: what is aimed for, and what is borne.
+_AIMED_EXCESS, _MOST_EXCESS = 0.04, 0.18
+# Blocks in the shortest series, and the share of each that is left out as a gap, from the most powerful to the safest.
+_LAYOUTS = [
+    (256, 0),
+    (64, 0),
+    (32, 0),
+    (16, 0),
+    (16, 1 / 8),
+    (12, 1 / 4),
+    (8, 1 / 4),
+    (8, 1 / 2),
+    (FEWEST_BLOCKS, 1 / 2),
+]
+_TREND_SHARE = 0.25
+# The rise in a sum's variance that takes false alarms from 5% to about 8%.
+_HARMFUL_EXCESS = 0.25
+_FEWEST_STEPS, _BEYOND_CHANCE = 20, 7.5
+# A column is sorted if its steps one way outnumber those the other way by this share of all.
+_ONE_WAY = 0.6
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Runs of `length` rows that start at least `spacing` rows apart, with `excess` variance from their correlation."""
+
+    spacing: int
+    length: int
+    excess: float
+
+    def rows(self, n_rows: int, most: int) -> Indices:
+        """The rows of up to `most` blocks, spread evenly over a series, of shape (n_blocks, length)."""
+        starts = np.linspace(0, n_rows - self.length, min(n_rows // self.spacing, most)).astype(np.intp)
+        return starts[:, None] + np.arange(self.length)
+
+    @property
+    def too_correlated(self) -> bool:
+        return self.excess > _MOST_EXCESS
+
+
+def choose_blocks(correlations: Array, n_rows: int, most: int) -> Blocks:
+    """The most blocks of `n_rows` whose sums are all but uncorrelated, for terms with these autocorrelations."""
+    lags = np.arange(len(correlations))
+    both_ways = np.where(lags > 0, 2, 1) * correlations
+    for count, gap in _LAYOUTS:
+        spacing = max(1, n_rows // min(count, most))
+        length = spacing - int(gap * spacing)
+        # The number of pairs of rows that lie each lag apart: within one block, and between it and any later one.
+        within = (length - lags).clip(min=0)
+        every = (length - lags % spacing).clip(min=0) + (length - spacing + lags % spacing).clip(min=0)
+        excess = float(both_ways @ every / (both_ways @ within) - 1)
+        if excess <= _AIMED_EXCESS:
+            break
+    return Blocks(spacing, length, excess)
+
+
+def difference_blocks(samples: Sequence[Array], most: int) -> Blocks:
+    """Blocks in which to compare series. The one with the longest memory sets their length."""
+    shortest = min(map(len, samples))
+    choices = (choose_blocks(_memory(_autocorrelations(each)), shortest, most) for each in samples)
+    return max(choices, key=lambda blocks: (blocks.spacing, -blocks.length, blocks.excess))
+
+
+def dependence_blocks(variables: Mapping[str, Array], most: int) -> Blocks:
+    """Blocks in which to pair series, with a warning if there are none. Only memory that two of them share matters."""
+    n_rows, found = len(next(iter(variables.values()))), [_autocorrelations(each) for each in variables.values()]
+    blocks = choose_blocks(np.sort([_memory(each) for each in found], axis=0)[-2:].prod(axis=0), n_rows, most)
+    # A cycle's autocorrelation comes back after the memory has faded, and two cycles of one period keep in step.
+    shared = max((a[0] * b[0] for i, a in enumerate(found) for b in found[:i]), key=np.sum)
+    if blocks.too_correlated:
+        warn_of_long_memory(variables)
+    elif shared[blocks.spacing :].sum() > max(1.0, shared[: blocks.spacing].sum()):
+        warn(
+            "The series share a cycle, such as the seasons, which is enough to make them look dependent. "
+            "Subtract each one's mean for the time of the year or day."
+        )
+    return blocks
+
+
+def warn_of_long_memory(series: Mapping[str, Array]) -> None:
+    """Say why no test of these series can be valid."""
+    if trending := [name for name, points in series.items() if trend_share(points) > _TREND_SHARE]:
+        cause = f"There is a trend in {_joined(trending)}, or a random walk"
+        cure = "Remove the trend, or test the changes from row to row"
+    else:
+        cause = f"The series in {_joined(series)} are too short for how slowly they change"
+        cure = "Give longer series, or test the changes from row to row"
+    warn(f"{cause}, so no test is valid and the p-value may be too small. {cure}.")
+
+
+def trend_share(points: Array) -> float:
+    """The largest share of a column's variance that a straight line in time explains."""
+    time, centred = np.linspace(-1, 1, len(points)), points - points.mean(axis=0)
+    return float(np.max((time @ centred) ** 2 / (time @ time) / (np.sum(centred**2, axis=0) + 1e-9), initial=0))
+
+
+def _autocorrelations(points: Array) -> Array:
+    """The mean autocorrelation of the columns, and that of their squares, of shape (2, n_rows // 2)."""
+    n_rows = len(points)
+    size, power = fft.next_fast_len(2 * n_rows, real=True), np.zeros((2, 1))
+    for column in points.T:
+        centred = column - column.mean()
+        pair = np.array([centred, centred**2 - centred.var()])
+        power = power + np.abs(fft.rfft(pair / pair.std(axis=1, keepdims=True).clip(min=1e-6), size)) ** 2
+    covariances = fft.irfft(power, size)[:, : n_rows // 2]
+    covariances[:, 0] = covariances[:, 0].clip(min=1)
+    return np.asarray(covariances / covariances[:, :1])
+
+
+def _memory(autocorrelations: Array) -> Array:
+    """The larger of the two at each lag, each made to fall, and cut off where it sinks into noise (Geyer 1992)."""
+    pairs = autocorrelations[:, :-1:2] + autocorrelations[:, 1::2]
+    falling = np.minimum.accumulate(pairs, axis=1).clip(min=0)
+    kept = np.repeat(falling / np.maximum(pairs, 1e-12), 2, axis=1)
+    return np.asarray(np.max(autocorrelations[:, : kept.shape[1]] * kept, axis=0).clip(min=0))
+
+
+def shared_memory(first: Array, second: Array) -> float:
+    """The number of rows that count as one in a sum of products of these two series."""
+    return float(2 * _memory(_autocorrelations(first)) @ _memory(_autocorrelations(second)) - 1)
+
+
+def looks_serial(points: Array) -> bool:
+    """Whether, in any column, neighbouring rows are more alike than rows a little farther apart.
+
+    Sorting, by these columns or by others, makes the two equally alike, and so does not count.
+    """
+    far, found = int(np.clip(len(points) // 60, 4, 20)), False
+    for column in points[:100_000].T:
+        steps, middle = np.sign(np.diff(column)), np.arange(far, len(column) - far)
+        if (n_steps := np.count_nonzero(steps)) < _FEWEST_STEPS:
+            continue
+        if abs(steps.sum()) > _ONE_WAY * n_steps:
+            return False
+        # Each row against the mean of those on either side, which leaves out any smooth drift.
+        near, farther = (2 * column[middle] - column[middle - lag] - column[middle + lag] for lag in (1, far))
+        ratio = min(np.exp(-_BEYOND_CHANCE / np.sqrt(n_steps)), 1 - 2 / 3 * _HARMFUL_EXCESS)
+        # Sorted groups make a few large jumps, which a variance feels but a count of rows does not.
+        closer = np.sign(np.abs(farther) - np.abs(near))
+        found |= bool(near.var() < ratio * farther.var() and closer.sum() > 0.1 * np.abs(closer).sum())
+    return found
+
+
+def warn_if_serial(variables: Mapping[str, Array]) -> None:
+    """Warn where the order of the rows would void a test of dependence, which takes two series."""
+    series = {name: points for name, points in variables.items() if looks_serial(points)}
+    if any(shared_memory(*pair) > 1 + _HARMFUL_EXCESS for pair in combinations(series.values(), 2)):
+        warn_of_order(series)
+
+
+def warn_of_order(names: Iterable[str]) -> None:
+    warn(
+        f"Neighbouring rows of {_joined(names)} are alike, as in a time series, so the p-value may be far too small. "
+        "If the rows are in order of time, pass serial=True, or --serial on the command line."
+    )
+
+
+def _joined(names: Iterable[str]) -> str:
+    *first, last = names
+    if len(first) > 5:
+        first, last = first[:5], f"{len(first) - 4} more"
+    return f"{', '.join(first)} and {last}" if first else last
