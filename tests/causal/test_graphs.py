@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from meanprocess import InputError, MeanprocessWarning, check_graph
-from meanprocess.causal._graph import as_graph
-from meanprocess.causal._identify import identify
-from meanprocess.causal._roles import Roles
+from meanprocess.causal._variables import Specification
+from meanprocess.causal.graphs import as_graph
+from meanprocess.causal.graphs._identify import identify
 
 DAGITTY = """dag {
 bb="-0.5,-0.5,0.5,0.5"
@@ -24,7 +24,7 @@ y -> t
 
 
 def roles_in(graph, first, second="yt", mediators=("y",)):
-    return identify(as_graph(graph), Roles("x", "t", mediators), list(first), list(second))
+    return identify(as_graph(graph), Specification(("x",), "t", mediators), list(first), list(second))
 
 
 @pytest.mark.parametrize(

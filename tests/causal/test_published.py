@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from meanprocess import InputError
-from meanprocess.causal._interventional import thinned
-from meanprocess.embeddings._batch import Embeddings
+from meanprocess.causal._published import thinned
+from meanprocess.embeddings import Embeddings
 
 pytestmark = pytest.mark.filterwarnings("ignore::meanprocess.MeanprocessWarning")
 METHODS = ["ime", "imp", "bayesime", "bayesimp", "sampling"]
@@ -53,16 +53,17 @@ def test_one_sided_methods_count_one_study(studies, fuse, method, shares):
 
 
 def test_bayesimps_moments_match_monte_carlo(studies, fuse):
-    curve = fuse(*studies, method="bayesimp")._fitted.mixture.leading._curve
+    analysis = fuse(*studies, method="bayesimp")._fitted.mixture.leading
+    curve = analysis.curve
     doses, rng, count = np.array([[-1.0], [0.2], [2.5]]), np.random.default_rng(0), 200_000
     landmarks, weights = thinned(curve.r, np.vstack([curve.asked, curve.seen])), curve.embedding.weights(doses)
     mean, whole, spanned = curve.embedding_at(landmarks, weights)
     covariance = np.kron(weights.prior, whole) - np.kron(weights.explained, spanned)
     at, options = Embeddings(landmarks), {"check_valid": "ignore", "method": "eigh"}
     embeddings = rng.multivariate_normal(mean.T.ravel(), covariance, count, **options).reshape(count, 3, -1)
-    functions = rng.multivariate_normal(curve.link.mean(at), curve.link.covariance(at), count, **options)
+    functions = rng.multivariate_normal(curve.index.mean(at), curve.index.covariance(at), count, **options)
     draws = np.einsum("ndl,ln->dn", embeddings, np.linalg.solve(curve.k(landmarks), functions.T))
-    moments = curve.moments(doses)
+    moments = curve.moments(doses, analysis.everyone)
     scale = np.sqrt(np.diag(moments.covariance))
     np.testing.assert_allclose(draws.mean(axis=1) / scale, moments.mean / scale, atol=0.02)
     np.testing.assert_allclose((np.cov(draws) - moments.covariance) / np.outer(scale, scale), 0, atol=0.02)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from meanprocess import InputError, InterventionSearch, optimize_intervention
-from meanprocess.causal._experiments import Belief, Results
+from meanprocess.causal.search._belief import Belief, Results
 
 
 @pytest.fixture(scope="module")

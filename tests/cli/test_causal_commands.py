@@ -103,3 +103,49 @@ def test_the_statin_demo_holds_its_truth(tmp_path, capsys):
     lines = capsys.readouterr().out.splitlines()
     truth, naive, estimate = (float(line.split(" ml")[0].split()[-1]) for line in lines[2:5])
     assert abs(estimate - truth) < 0.3 < abs(naive - truth)
+
+
+@pytest.fixture
+def survey():
+    rng = np.random.default_rng(0)
+    age, dose = rng.normal(size=(2, 150)).round(3)
+    drug = np.where(rng.normal(age) > 0, "new", "old")
+    table = pd.DataFrame({"id": [f"p{row}" for row in range(150)], "age": age, "drug": drug, "dose": dose})
+    table = table.assign(ill=1 * (rng.normal(age + dose) > 0), w=rng.integers(1, 4, 150))
+    table.to_csv("survey.csv", index=False)
+    return table
+
+
+def test_flags_ask_for_a_population_a_ratio_and_the_overlap(run, survey, tmp_path):
+    line = "effect survey.csv --treatment drug --outcome ill --adjust age --weights w --contrast new old -o out.csv"
+    model = CausalFusion(treatment="drug", outcome="ill", adjust="age", weights="w").fit(survey)
+    printed = run(f"{line} --among treated --scale ratio --overlap --along age --plot out.png").out
+    expected = model.contrast("new", "old", among="treated", scale="ratio").interval()
+    assert pd.read_csv("out.csv").loc[0, ["lower", "upper"]].tolist() == pytest.approx(expected)
+    assert "(ATT)" in printed and "effective_rows" in printed and (tmp_path / "out.png").exists()
+    survey[:30].to_csv("some.csv", index=False)
+    run(f"{line} --among some.csv")
+    assert pd.read_csv("out.csv")["mean"].item() == pytest.approx(model.contrast("new", "old", among=survey[:30]).mean)
+    run(f"{line} --effects some.csv")
+    each = pd.read_csv("out.csv")
+    assert each["id"].tolist() == survey["id"][:30].tolist()
+    np.testing.assert_allclose(each["std"], model.effects("new", "old", survey[:30])["std"])
+    assert "Give treated, controls" in run(f"{line} --among treatd", status=2).err
+
+
+def test_several_treatments_are_written_with_their_names(run, survey, tmp_path):
+    line = "survey.csv --treatment drug,dose --outcome ill --adjust age -o out.csv"
+    run(f"effect {line} --contrast drug=new,dose=1 dose=-1,drug=new")
+    assert pd.read_csv("out.csv")["lower"].item() > 0.2
+    assert "drug=VALUE,dose=VALUE" in run(f"effect {line} --contrast new old", status=2).err
+    (tmp_path / "tried.csv").write_text("drug,dose,ill\nnew,0,0.5\n")
+    run(f"suggest {line} --bounds dose=-1 dose=1 --tried tried.csv")
+    assert pd.read_csv("out.csv")["dose"].item() == pytest.approx(-1, abs=0.1)
+    survey.rename(columns={"dose": "dose,mg"}).to_csv("survey.csv", index=False)
+    assert "Effect of dose,mg" in run("effect survey.csv --treatment dose,mg --outcome ill").out
+
+
+def test_a_second_file_with_no_mediator_holds_records(run, survey):
+    survey.assign(age=survey["age"].mask(survey.index < 9)).to_csv("records.csv", index=False)
+    printed = run("effect survey.csv records.csv --treatment drug --outcome ill --adjust age --missing model").out
+    assert "Borrowed from the records" in printed and "9 with blank covariates" in printed

@@ -2,9 +2,9 @@
 
 from meanprocess.causal._effect import Effect
 from meanprocess.causal._fusion import CausalFusion
-from meanprocess.causal._graph_check import check_graph
-from meanprocess.causal._search import Best, InterventionSearch, optimize_intervention
 from meanprocess.causal._sensitivity import Sensitivity
+from meanprocess.causal.graphs import as_graph, check_graph
+from meanprocess.causal.search import Best, InterventionSearch, optimize_intervention
 
 __all__ = [
     "Best",
@@ -12,6 +12,7 @@ __all__ = [
     "Effect",
     "InterventionSearch",
     "Sensitivity",
+    "as_graph",
     "check_graph",
     "optimize_intervention",
 ]

@@ -1,38 +1,171 @@
-"""One set of roles fitted to the studies, answering in the user's units."""
+"""One specification fitted to the studies: the default estimator, and its answers in the user's units."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy.stats import chi2
 
-from meanprocess._types import Array
-from meanprocess.causal._default import DefaultCurve
-from meanprocess.causal._estimates import Curve, Moments
-from meanprocess.causal._published import IME, IMP, BayesIME, BayesIMP
-from meanprocess.causal._roles import Roles
-from meanprocess.causal._sampling import Sampling
-from meanprocess.causal._studies import prepare
-from meanprocess.causal._variables import OutcomeStudy, TreatmentStudy
-from meanprocess.errors import InputError
-from meanprocess.process import Normal
+from meanprocess._types import Array, Indices
+from meanprocess.causal._adjustment import Adjustment, Curve, Estimates, Moments, Response, crossed, known, outer
+from meanprocess.causal._mediation import ComposedCurve, ObservedRegion, SurrogateIndex, can_compose, mediator_grid
+from meanprocess.causal._overlap import Overlap
+from meanprocess.causal._published import published_curve
+from meanprocess.causal._studies import Studies
+from meanprocess.causal._treatment import Dose
+from meanprocess.causal._variables import Population, Specification, Study, Variables
+from meanprocess.columns import numbers
+from meanprocess.errors import InputError, listing, warn
+from meanprocess.process import GAUSSIAN, Family, Normal
 
-_PUBLISHED: dict[str, Callable[[TreatmentStudy, OutcomeStudy], Curve]] = {
-    "ime": IME,
-    "imp": IMP,
-    "bayesime": BayesIME,
-    "bayesimp": BayesIMP,
-}
-METHODS = ("auto", *_PUBLISHED, "sampling")
-MOST_PUBLISHED_ROWS = 2000
+# Whom to average over: everyone in the first study, one of `POPULATIONS`, or a table.
+Among: TypeAlias = str | pd.DataFrame | None
+POPULATIONS = ("everyone", "treated", "controls", "overlap")
+
+_FEWEST_OUTCOMES, _MOST_SCORES = 20, 8
+# The least error, in the outcome's standard deviations: of a curve outside the doses seen, for each of the dose's; and
+# for a unit whose like was never seen at a dose. No fitted kernel can know what happens there.
+_DOSE_DRIFT, _OVERLAP_DRIFT = 0.25, 0.5
+_UNITS_AT_ONCE, _UNITS_FOR_OVERLAP = 1024, 4000
 
 
-class Settings(NamedTuple):
-    method: str
-    missing: str
-    seed: int
+class Identified:
+    """A response under an intervention on the study's treatment: by the back door, or by the front."""
+
+    def __init__(self, study: Study, response: Response, family: Family, *, direct: bool, n_scores: int = 0) -> None:
+        self._study, self._family, self._direct = study, family, direct
+        self._door: Adjustment | None = None
+        self._outer: dict[bytes, Adjustment] = {}
+        if study.frontdoor:
+            self._door = Adjustment(study.frontdoor, study.treatment, response, study, family, direct=direct)
+            self.adjustment = self._through_door(np.arange(len(study)))
+        else:
+            self.adjustment = Adjustment(
+                study.treatment, study.adjust, response, study, family, direct=direct, n_scores=n_scores
+            )
+
+    def moments(self, doses: Array, population: Population) -> Moments:
+        if self._door is None or population.rows is None:
+            return self.adjustment.moments(doses, population)
+        return self._through_door(population.rows).moments(doses, population)
+
+    def _through_door(self, rows: Indices) -> Adjustment:
+        """The front door is two back doors: its own effect, adjusted for the treatment, and the treatment's on it."""
+        assert self._door
+        if (key := rows.tobytes()) not in self._outer:
+            study = self._study
+            response = self._door.as_response(
+                Population.of(study, study.treatment, np.bincount(rows, None, len(study)))
+            )
+            self._outer[key] = Adjustment(
+                study.treatment, study.adjust, response, study, self._family, direct=self._direct
+            )
+        return self._outer[key]
+
+
+class DefaultCurve:
+    """The second study's regression first, then the first study's, tuned to what that found.
+
+    With mediators, the second study gives the surrogate index. Without, it holds records that may be confounded, and
+    gives each unit's predicted outcomes. Those are only covariates to the first study, so they cannot bias it.
+    `inert` holds the curve flat, as a graph with no path to the outcome does, by making every dose the same.
+    """
+
+    def __init__(self, studies: Studies, *, inert: bool = False, borrow: bool = True) -> None:
+        first, second, self._family, self._spread = studies.first, studies.second, studies.family, studies.spread
+        self._gain = 0.0 if inert else 1.0
+        doses = self._gain * first.treatment.points
+        self._first = first = replace(first, treatment=replace(first.treatment, points=doses))
+        self._range = doses.min(axis=0), doses.max(axis=0)
+        self.index: SurrogateIndex | None = None
+        self.records: Adjustment | None = None
+        self._composed: ComposedCurve | None = None
+        if second and second.mediators:
+            grid = mediator_grid(first)[:, None] if can_compose(first, self._family) else None
+            self.index = SurrogateIndex(first, second, self._family, also_at=grid)
+            self._composed = None if grid is None else ComposedCurve(first, self.index)
+        elif second and borrow:
+            response = known(second.outcome)
+            self.records = Adjustment(second.treatment, second.shared, response, second, self._family, direct=True)
+            doses = studies.treatment.encode([dose for pair in studies.treatment.comparisons() for dose in pair])
+            self._scored_doses = np.unique(doses, axis=0)[:_MOST_SCORES]
+            self._mean_scores = self._predictions(first.adjust).mean(axis=0)
+        if not self._composed:
+            _ = self.plain
+
+    @cached_property
+    def plain(self) -> Identified:
+        """The regression of the outcome, or of its surrogate index, with no model of the mediator."""
+        first, scores = self._first, self._scores(self._first.adjust)
+        if self.index:
+            return Identified(first, self.index, self._family, direct=False)
+        scored = replace(first, adjust=first.adjust.beside(scores))
+        return Identified(scored, known(first.outcome), self._family, direct=True, n_scores=len(scores.widths))
+
+    def _predictions(self, covariates: Variables) -> Array:
+        """What the records predict for each unit: on average over a few doses, and how each dose departs from that."""
+        assert self.records
+        points = crossed(self._scored_doses, self._first.shared_of(covariates).points)
+        by_dose = self.records.posterior.mean(points).reshape(len(covariates), -1)
+        baseline = by_dose.mean(axis=1, keepdims=True)
+        return np.hstack([baseline, by_dose - baseline])
+
+    def _scores(self, covariates: Variables) -> Variables:
+        if not self.records or not self._first.n_shared:
+            return covariates.select([])
+        return Variables(self._predictions(covariates) - self._mean_scores, (1, len(self._scored_doses)))
+
+    def _scored(self, population: Population) -> Population:
+        return replace(population, covariates=population.covariates.beside(self._scores(population.covariates)))
+
+    def moments(self, doses: Array, population: Population) -> Moments:
+        population = population.derived(self._scored) if self.records else population
+        return self._drifting((self._composed or self.plain).moments(self._gain * doses, population), doses)
+
+    def for_each(self, doses: Array, covariates: Variables) -> Moments:
+        contexts = covariates.beside(self._scores(covariates)).points
+        found = (self._composed or self.plain.adjustment).for_each(self._gain * doses, contexts)
+        return self._drifting(Moments.of(*found), doses)
+
+    def _drifting(self, found: Moments, doses: Array) -> Moments:
+        doses = self._gain * doses
+        beyond = doses - doses.clip(*self._range)
+        # Halfway between two arms is as unknown as half a standard deviation beyond them.
+        arms = [column for group in self._first.treatment.columns() if len(group) > 1 for column in group]
+        between = np.minimum(doses[:, arms], 1 - doses[:, arms]).clip(min=0)
+        drift = _DOSE_DRIFT * self._spread * np.hstack([beyond.clip(min=0), beyond.clip(max=0), between])
+        return found._replace(first=found.first + outer(drift))
+
+    def bypass(self) -> tuple[Identified, Population] | None:
+        """The treatment's effect on what the mediators fail to predict, where the first study has the outcome.
+
+        It is flat if the mediators carry the whole effect and the second study's relation holds in the first.
+        """
+        first, index, seen = self._first, self.index, np.flatnonzero(np.isfinite(self._first.outcome))
+        if index is None or seen.size < _FEWEST_OUTCOMES or not np.ptp(first.treatment.points[seen], axis=0).any():
+            return None
+
+        def surprise(rows: Indices) -> Estimates:
+            predicted = index(seen[rows])
+            missed = predicted._replace(mean=first.outcome[seen[rows]] - predicted.mean)
+            return Estimates(*(member / self._spread for member in missed))
+
+        study = first.take(seen)
+        return Identified(study, surprise, GAUSSIAN, direct=True), Population.of(study, study.adjust)
+
+
+class Marginals(NamedTuple):
+    """Some quantities, each by itself: the members of `Moments` with variances, and the share of units with no like."""
+
+    mean: Array
+    first: Array
+    second: Array
+    both: Array
+    beyond: Array
+    unsupported: Array
+    unmatched: Array
 
 
 class Bypass(NamedTuple):
@@ -42,71 +175,184 @@ class Bypass(NamedTuple):
     pvalue: float
 
 
-class Analysis:
-    def __init__(self, roles: Roles, first: pd.DataFrame, second: pd.DataFrame | None, settings: Settings) -> None:
-        self.roles, self.settings = roles, settings
-        self.studies = prepare(roles, first, second, settings.missing)
-        self.treatment = self.studies.treatment
-        self._curve = self._fit(settings.method)
+class Borrowing(NamedTuple):
+    """The share of a contrast's variance that records removed, and how far their own estimate is from the trial's."""
 
-    def _fit(self, method: str) -> Curve:
-        first, second = self.studies.first, self.studies.second
-        if method == "auto" or second is None or self.roles.inert:
-            return self.default
-        if method == "sampling":
-            return Sampling(first, second, self.settings.seed)
-        if (size := max(len(first.outcome), len(second.outcome))) > MOST_PUBLISHED_ROWS:
-            raise InputError(
-                f"Method {method!r} takes studies of up to {MOST_PUBLISHED_ROWS:,} rows, and one has {size:,}. "
-                "Use the default method, or a random sample."
-            )
-        return _PUBLISHED[method](first, second)
+    share: float
+    disagreement: Normal | None
+
+
+class Analysis:
+    def __init__(self, spec: Specification, first: pd.DataFrame, second: pd.DataFrame | None) -> None:
+        self.spec, self.studies = spec, Studies(spec, first, second)
+        self.treatment = self.studies.treatment
+        self.everyone = Population.of(self.studies.first, self.studies.first.adjust)
+        is_default = spec.method == "auto" or spec.inert
+        self.curve: Curve = self.default if is_default else published_curve(self.studies, spec.method, spec.seed)
 
     @cached_property
     def default(self) -> DefaultCurve:
         """The checks on the assumptions rest on the default estimator, whatever the method."""
-        return DefaultCurve(self.studies.first, self.studies.second, self.settings.seed, inert=self.roles.inert)
-
-    def moments(self, doses: list[Any]) -> Moments:
-        found, scale = self._curve.moments(self._encode(doses)), self.studies.scale
-        first, second, both, beyond = (
-            scale**2 * part for part in (found.first, found.second, found.both, found.beyond)
-        )
-        return Moments(self.studies.centre + scale * found.mean, first, second, both, beyond, found.unsupported)
-
-    def _encode(self, doses: list[Any]) -> Array:
-        return self.treatment.encode(self.treatment.checked(doses))
+        return DefaultCurve(self.studies, inert=self.spec.inert)
 
     @cached_property
-    def _bypass_curve(self) -> Curve | None:
-        return self.default.bypass() if np.isfinite(self.studies.first.outcome).any() else None
+    def overlap(self) -> Overlap:
+        return Overlap(self.studies)
+
+    def population(self, among: Among, pair: list[Dose]) -> Population:
+        first = self.studies.first
+        if among is None:
+            return self.everyone
+        self._require_default("among")
+        if isinstance(among, pd.DataFrame):
+            covariates, name = self.covariates(among, "the table to average over"), self.spec.weights
+            weights = numbers(among[name], "the table to average over") if name in among else np.ones(len(among))
+            if not (weights >= 0).all() or not weights.any():
+                raise InputError(f"The weights {listing([name])} to average over must be 0 or more, and not all 0.")
+            rows = np.flatnonzero(weights)
+            return Population(covariates.take(rows), weights[rows] / weights.sum())
+        if among == "overlap":
+            tilt = self.overlap.weights(self.treatment.encode(pair))
+            if not tilt.any():
+                raise InputError("No row of the study could have had both doses. Compare doses that are nearer.")
+            return Population.of(first, first.adjust, tilt)
+        dose = pair[among == "controls"]
+        members = (np.abs(first.treatment.points - self.treatment.encode([dose])) < 1e-9).all(axis=1)
+        if members.sum() < 2:
+            raise InputError(
+                f"The {among} are the rows with {self.treatment.name} = {self.treatment.shown(dose)}, and the study "
+                f"has {members.sum()}. For a range of doses, give those rows as a table."
+            )
+        return Population.of(first, first.adjust, members)
+
+    def covariates(self, frame: pd.DataFrame, what: str) -> Variables:
+        if self.spec.frontdoor:
+            raise InputError("A front door has no covariates, so its effect cannot be given for a table's rows.")
+        return self.studies.covariates(frame, what)
+
+    def _require_default(self, option: str) -> None:
+        if self.spec.method != "auto":
+            raise InputError(f"Method {self.spec.method!r} cannot give `{option}`. Use the default method.")
+
+    def moments(self, doses: list[Dose], population: Population) -> tuple[Moments, Array]:
+        """The curve, and a table of units by doses that holds a unit's weight where it has no like at the dose."""
+        encoded, units = self.treatment.encode(doses), population.stand_ins(_UNITS_FOR_OVERLAP)
+        points = units.covariates.points if units.rows is None else self.studies.pretreatment.points[units.rows]
+        gaps = self.overlap.gaps(encoded, points)
+        found = self._finished(self.curve.moments(encoded, population), np.tensordot(units.weights, gaps, axes=1))
+        return found, gaps.any(axis=-1) * units.weights[:, None]
+
+    def _finished(self, found: Moments, gaps: Array) -> Moments:
+        """In the user's units, and with the error of carrying the regression to units that have no like."""
+        studies = self.studies
+        if self.spec.method == "auto" and not self.spec.inert:
+            found = found._replace(first=found.first + outer(_OVERLAP_DRIFT * studies.spread * gaps))
+        first, second, both, beyond = (studies.scale**2 * part for part in found[1:5])
+        return Moments(studies.centre + studies.scale * found.mean, first, second, both, beyond, found.unsupported)
+
+    def at(self, doses: list[Dose]) -> Marginals:
+        found, unmatched = self.moments(doses, self.everyone)
+        first, second, both, beyond = (np.diag(part) for part in found[1:5])
+        return Marginals(found.mean, first, second, both, beyond, found.unsupported, unmatched.sum(axis=0))
+
+    def contrast(self, pair: list[Dose], population: Population, *, ratio: bool = False) -> Marginals:
+        found, unmatched = self.moments(pair, population)
+        return _compared(
+            Moments(*(part[None] for part in found)), np.array([unmatched.max(axis=1).sum()]), ratio=ratio
+        )
+
+    def effects(self, pair: list[Dose], covariates: Variables, *, ratio: bool = False) -> Marginals:
+        self._require_default("effects")
+        doses, parts = self.treatment.encode(pair), []
+        for rows in np.array_split(np.arange(len(covariates)), -(-len(covariates) // _UNITS_AT_ONCE)):
+            units = covariates.take(rows)
+            gaps = self.overlap.gaps(doses, units.points)
+            found = self._finished(self.default.for_each(doses, units), gaps * 1.0)
+            parts.append(_compared(found, gaps.any(axis=(1, 2)) * 1.0, ratio=ratio))
+        return Marginals(*np.hstack(parts))
+
+    def warn_if_outside(self, doses: list[Dose]) -> None:
+        treatment = self.treatment
+        for factor, values in zip(treatment.factors, zip(*doses, strict=True), strict=True):
+            factor.warn_if_outside(values)
+        if treatment.several:
+            seen = self.studies.first.treatment.points
+            inside = treatment.encode(doses).clip(seen.min(axis=0), seen.max(axis=0))
+            if unseen := [
+                dose for dose, gap in zip(doses, self._doses_seen.distance(inside), strict=True) if gap > 0.75
+            ]:
+                warn(
+                    f"The study has no row near {treatment.name} = {treatment.describe(unseen)}, so the estimate for "
+                    "that combination is an extrapolation."
+                )
+
+    @cached_property
+    def _doses_seen(self) -> ObservedRegion:
+        return ObservedRegion(self.studies.first.treatment.points)
+
+    @cached_property
+    def _bypass_curve(self) -> tuple[Identified, Population] | None:
+        return self.default.bypass() if self.spec.mediators and np.isfinite(self.studies.first.outcome).any() else None
 
     @cached_property
     def bypass(self) -> Bypass | None:
         """A Wald test that the direct effect is the same in every arm, or has neither a slope nor a bend."""
         if self._bypass_curve is None:
             return None
+        (curve, population), seen = self._bypass_curve, self.studies.first.treatment.points
         if arms := self.treatment.arms:
-            doses, patterns = arms, np.diff(np.eye(len(arms)), axis=0)
+            doses, patterns = self.treatment.encode(arms), np.diff(np.eye(len(arms)), axis=0)
         else:
-            doses = np.quantile(self.treatment.seen, np.linspace(0.01, 0.99, 50)).tolist()
-            patterns = np.linalg.qr(np.vander(self._encode(doses)[:, 0], 3, increasing=True))[0].T[1:]
-        found = self._bypass_curve.moments(self._encode(doses))
+            doses = seen[np.lexsort(seen.T)][np.linspace(0.01 * len(seen), 0.99 * len(seen), 50).astype(np.intp)]
+            shapes = np.hstack([doses, doses**2])
+            _, sizes, directions = np.linalg.svd((shapes - shapes.mean(axis=0)).T, full_matrices=False)
+            patterns = directions[sizes > 1e-6 * sizes[0]]
+        found = curve.moments(doses, population)
         sizes, precision = patterns @ found.mean, np.linalg.pinv(patterns @ found.covariance @ patterns.T)
-        pvalue = float(chi2.sf(sizes @ precision @ sizes, len(patterns)))
-        return Bypass(int(np.isfinite(self.studies.first.outcome).sum()), pvalue)
+        return Bypass(len(population.weights), float(chi2.sf(sizes @ precision @ sizes, len(patterns))))
 
-    def direct_effect(self, a: Any, b: Any) -> Normal | None:
+    def direct_effect(self, pair: list[Dose]) -> Normal | None:
         """The part of the contrast that the mediators miss, where the first study can show it."""
         if self._bypass_curve is None:
             return None
-        found = difference(self._bypass_curve.moments(self._encode([a, b])))
-        return Normal(self.studies.scale * found.mean.item(), self.studies.scale * found.covariance.item() ** 0.5)
+        curve, population = self._bypass_curve
+        found = curve.moments(self.treatment.encode(pair), population)
+        return _difference(found, self.studies.scale * self.studies.spread)
+
+    @cached_property
+    def _trial_alone(self) -> DefaultCurve:
+        return DefaultCurve(self.studies, inert=self.spec.inert, borrow=False)
+
+    def borrowing(self, pair: list[Dose], population: Population) -> Borrowing | None:
+        """What a second study of records did for a difference."""
+        studies, doses = self.studies, self.treatment.encode(pair)
+        if self.spec.mediators or not studies.second or not (records := self.default.records):
+            return None
+        both, alone = (
+            _difference(each.moments(doses, population), studies.scale) for each in (self.default, self._trial_alone)
+        )
+        share, seen = (1 - (both.std / alone.std) ** 2 if alone.std else 0.0), studies.second.treatment.points
+        if np.abs(doses - doses.clip(seen.min(axis=0), seen.max(axis=0))).max() > 0.5:
+            return Borrowing(share, None)
+        shared = replace(population, covariates=studies.first.shared_of(population.covariates), rows=None)
+        theirs = _difference(records.moments(doses, shared), studies.scale)
+        return Borrowing(share, Normal(theirs.mean - both.mean, float(np.hypot(theirs.std, both.std))))
 
 
-def difference(pair: Moments) -> Moments:
-    """The first dose against the second. Its unsupported share is the worse of the two."""
-    step = np.array([[1.0, -1.0]])
-    parts = (pair.first, pair.second, pair.both, pair.beyond)
-    first, second, both, beyond = ((step @ part @ step.T).clip(min=0) for part in parts)
-    return Moments(step @ pair.mean, first, second, both, beyond, pair.unsupported.max(keepdims=True))
+def _difference(pair: Moments, scale: float) -> Normal:
+    step = np.array([scale, -scale])
+    return Normal(float(step @ pair.mean), float(max(step @ pair.covariance @ step, 0)) ** 0.5)
+
+
+def _compared(pairs: Moments, unmatched: Array, *, ratio: bool) -> Marginals:
+    """The first dose of each pair against the second, by the delta method. The unsupported share is the worse one."""
+    (a, b), slopes = pairs.mean.T, np.tile([1.0, -1.0], (len(pairs.mean), 1))
+    if ratio:
+        if (pairs.mean <= 0).any():
+            raise InputError(
+                f"A ratio needs means above zero, but one is {pairs.mean.min():.4g}. Use scale='difference' or, if the "
+                "outcome cannot be negative, likelihood='poisson'."
+            )
+        slopes = np.column_stack([1 / b, -a / b**2])
+    first, second, both, beyond = (np.einsum("ni,nij,nj->n", slopes, part, slopes).clip(min=0) for part in pairs[1:5])
+    return Marginals(a / b if ratio else a - b, first, second, both, beyond, pairs.unsupported.max(axis=1), unmatched)

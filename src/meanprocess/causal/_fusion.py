@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from meanprocess._threads import threads
 from meanprocess._types import Seed
-from meanprocess.causal._analysis import METHODS, Analysis, Settings
-from meanprocess.causal._candidates import Candidates
-from meanprocess.causal._effect import Effect, no_spread
-from meanprocess.causal._graph import GraphLike
-from meanprocess.causal._mixture import Answers, Mixture
-from meanprocess.causal._options import as_seed, checked_missing
-from meanprocess.causal._roles import Names, Roles, joined, names
+from meanprocess.causal._analysis import POPULATIONS, Analysis
+from meanprocess.causal._effect import Answers, Effect, no_spread
+from meanprocess.causal._mixture import Estimand, Mixture, contrast_by
+from meanprocess.causal._published import METHODS
 from meanprocess.causal._sensitivity import Sensitivity, sensitivity
-from meanprocess.causal._subgroups import contrast_by
+from meanprocess.causal._studies import FAMILIES
 from meanprocess.causal._summary import BYPASS_LEVEL, Summary, summarise
+from meanprocess.causal._treatment import Dose
+from meanprocess.causal._variables import Names, Specification, as_seed, in_order, joined, names, one_of
+from meanprocess.causal.graphs import Candidates, GraphLike
 from meanprocess.columns import as_frame
 from meanprocess.errors import InputError, listing, unknown, warn
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_JOINT_DOSES = 5000
+MOST_JOINT_DOSES, MOST_TREATMENTS = 5000, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,17 +37,21 @@ class _Fit:
     first: pd.DataFrame
     second: pd.DataFrame | None
     graphs: pd.DataFrame | None
+    consequences: set[Hashable]
 
 
-class CausalFusion:
-    """The effect of a treatment on an outcome, from one study or from two that share a mediator.
+class CausalFusion(BaseEstimator):  # type: ignore[misc]
+    """A treatment's effect, from one study, from two that share a mediator, or from a trial beside records.
 
     Parameters
     ----------
-    treatment, outcome : str
-        Columns. Text, Boolean and `category` columns are labels, and the rest are amounts.
+    treatment : str or list
+        Text, Boolean and `category` columns are labels, and the rest are amounts. With several treatments, a dose is a
+        dictionary or a table's row.
+    outcome : str
+        A column of numbers, or of True and False.
     mediator : str or list, optional
-        What both studies record. It must carry the whole effect. Leave it out for a single study.
+        What both studies record. It must carry the whole effect. Leave it out if the first study has the outcome.
     adjust : str or list, optional
         Confounders, to block the back doors. Those that the second study also has are used in both.
     frontdoor : str or list, optional
@@ -58,12 +63,18 @@ class CausalFusion:
         The prior weight of each graph in a list. Equal, by default.
     groups : str, optional
         A column that names clusters of dependent rows, such as schools.
+    weights : str, optional
+        A column of survey weights, which say how many people each row stands for.
+    likelihood : {"auto", "gaussian", "bernoulli", "poisson"}
+        By default, an outcome of zeros and ones is Bernoulli. Whole numbers from zero that include 0 and 1, with a mean
+        of at most 50, are Poisson counts, which may be overdispersed.
     method : {"auto", "ime", "imp", "bayesime", "bayesimp", "sampling"}
         The default estimator, or a published one.
-    missing : {"raise", "drop"}
-        What to do about rows with missing values. Dropped rows are counted in a warning.
+    missing : {"raise", "drop", "model"}
+        What to do about rows with missing values. Dropped rows are counted in a warning. "model" keeps rows whose
+        blanks are all in covariates.
     random_state : int or Generator, optional
-        Picks the rows that tune the kernels of a large study.
+        Seeds `method="sampling"` and the tests of graphs. The default estimator does not depend on it.
     n_jobs : int, optional
         Threads. Every core, by default. The result does not depend on it.
 
@@ -81,7 +92,7 @@ class CausalFusion:
     def __init__(
         self,
         *,
-        treatment: Hashable,
+        treatment: Names,
         outcome: Hashable,
         mediator: Names = None,
         adjust: Names = None,
@@ -89,67 +100,109 @@ class CausalFusion:
         graph: GraphLike | Sequence[GraphLike] | None = None,
         graph_weights: Sequence[float] | None = None,
         groups: Hashable | None = None,
+        weights: Hashable | None = None,
+        likelihood: str = "auto",
         method: str = "auto",
         missing: str = "raise",
         random_state: Seed = 0,
         n_jobs: int | None = None,
     ) -> None:
-        self._roles = roles = Roles(treatment, outcome, names(mediator), names(adjust), names(frontdoor), groups=groups)
-        self._settings = Settings(str(method).lower(), checked_missing(missing), as_seed(random_state))
-        self._n_jobs = n_jobs
-        self._fit: _Fit | None = None
-        if self._settings.method not in METHODS:
-            raise unknown("method", method, METHODS)
-        if self._settings.method != "auto" and (groups is not None or not roles.mediators):
+        # The options are read more than once, which a generator of names would not survive.
+        treatment, mediator, adjust, frontdoor = (
+            list(each) if isinstance(each, Iterator) else each for each in (treatment, mediator, adjust, frontdoor)
+        )
+        self.treatment, self.outcome, self.mediator = treatment, outcome, mediator
+        self.adjust, self.frontdoor, self.graph, self.graph_weights = adjust, frontdoor, graph, graph_weights
+        self.groups, self.weights, self.likelihood = groups, weights, likelihood
+        self.method, self.missing, self.random_state, self.n_jobs = method, missing, random_state, n_jobs
+        self._checked_options()
+
+    def _checked_options(self) -> tuple[Specification, Candidates | None]:
+        """Read at once, so that a slip is reported on its own line, and again by `fit`, after any `set_params`."""
+        spec = Specification(
+            *(in_order(self.treatment), self.outcome, names(self.mediator), names(self.adjust), names(self.frontdoor)),
+            groups=self.groups,
+            weights=self.weights,
+            method=str(self.method).lower(),
+            likelihood=one_of("likelihood", self.likelihood, ("auto", *FAMILIES)),
+            missing=one_of("missing", self.missing, ("model", "raise", "drop")),
+        )
+        if len(spec.treatments) > MOST_TREATMENTS:
+            raise InputError(f"There are {len(spec.treatments)} treatments. Name up to {MOST_TREATMENTS} columns.")
+        if spec.method not in ("auto", *METHODS):
+            raise unknown("method", self.method, ("auto", *METHODS))
+        plain = spec.groups is None and spec.weights is None and spec.missing != "model"
+        if spec.method != "auto" and not (spec.mediators and plain and spec.likelihood in ("auto", "gaussian")):
             raise InputError(
-                f"Method {method!r} needs a mediator, and cannot allow for groups. Use the default method."
+                f"Method {self.method!r} needs a mediator, and cannot allow for groups, weights, blanks or another "
+                "likelihood. Use the default method."
             )
-        if graph is not None and (roles.adjust or roles.frontdoor):
+        if self.graph is not None and (spec.adjust or spec.frontdoor):
             raise InputError("A graph finds the adjustment by itself. Give `graph`, or `adjust` or `frontdoor`.")
-        if graph is None and graph_weights is not None:
+        if self.graph is None and self.graph_weights is not None:
             raise InputError("There are `graph_weights` but no graphs. Give a list of them as `graph`.")
-        self._candidates = None if graph is None else Candidates(graph, graph_weights)
+        if not isinstance(self.random_state, np.random.Generator):
+            as_seed(self.random_state)
+        return spec, None if self.graph is None else Candidates(self.graph, self.graph_weights)
 
     def __repr__(self) -> str:
-        roles = self._roles
-        through = f", mediator={list(roles.mediators)}" if roles.mediators else ""
-        return f"CausalFusion(treatment={roles.treatment!r}{through}, outcome={roles.outcome!r})"
+        through = f", mediator={list(names(self.mediator))}" if names(self.mediator) else ""
+        return f"CausalFusion(treatment={self.treatment!r}{through}, outcome={self.outcome!r})"
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return getattr(self, "_fit", None) is not None
 
     def fit(self, first: pd.DataFrame, second: pd.DataFrame | None = None) -> Self:
         """Learn from the study with the treatment and, if there is a mediator, the study with the outcome.
 
         If 20 or more rows of `first` have the outcome too, they test whether the mediators carry the whole effect.
+
+        With no mediator, `second` holds records of treatment and outcome that may be confounded. They sharpen the
+        estimate, while `first` alone sets the effect and the population.
         """
-        roles, self._fit = self._roles, None
-        if roles.mediators and second is None:
-            raise InputError("A mediator links two studies. Give the second, or leave the mediator out.")
-        if second is not None and not roles.mediators:
-            raise InputError("Two studies need a mediator, which both record. Name it.")
+        self._fit: _Fit | None = None
+        spec, candidates = self._checked_options()
+        spec = replace(spec, seed=as_seed(self.random_state))
         first = as_frame(first, "the first study").copy()
         second = None if second is None else as_frame(second, "the second study").copy()
-        with threads(self._n_jobs):
-            if self._candidates:
-                plans, weights, graphs = self._candidates.weigh(roles, first, second, self._settings)
+        if spec.mediators and second is None:
+            raise InputError("A mediator links two studies. Give the second, or leave the mediator out.")
+        records = None if spec.mediators else second
+        if records is not None and (spec.outcome not in first or any(name not in records for name in spec.treatments)):
+            raise InputError(
+                "Two studies need a mediator, which both record: name it. Or else both must have "
+                f"{listing([*spec.treatments, spec.outcome])}."
+            )
+        with threads(self.n_jobs):
+            if candidates:
+                plans, weights, graphs = candidates.weigh(spec, first, second)
             else:
-                shared = tuple(name for name in roles.adjust if second is not None and name in second)
-                plans, weights, graphs = [replace(roles, shared=shared)], np.ones(1), None
-            fitted = {plan: Analysis(plan, first, second, self._settings) for plan in dict.fromkeys(plans)}
+                shared = tuple(name for name in spec.adjust if second is not None and name in second)
+                plans, weights, graphs = [replace(spec, shared=shared)], np.ones(1), None
+            if records is not None and any(plan.frontdoor for plan in plans):
+                raise InputError(
+                    "Records can sharpen only an adjustment, not a front door. Give the first study alone."
+                )
+            fitted = {plan: Analysis(plan, first, second) for plan in dict.fromkeys(plans)}
             mixture = Mixture([fitted[plan] for plan in plans], weights)
             bypass = mixture.leading.bypass
         mixture.treatment.warn_of_lone_labels()
         if bypass and bypass.pvalue < BYPASS_LEVEL:
             warn(
-                f"The {bypass.n_rows:,} rows of the first study that have {roles.outcome} contradict the assumption "
-                f"that {roles.treatment} acts only through {joined(roles.mediators)} (p = {bypass.pvalue:.2g}). "
+                f"The {bypass.n_rows:,} rows of the first study that have {spec.outcome} contradict the assumption "
+                f"that {mixture.treatment.name} acts only through {joined(spec.mediators)} (p = {bypass.pvalue:.2g}). "
                 "Do not trust the estimate: add the mediators that are missing."
             )
-        self._fit = _Fit(mixture, first, second, graphs)
+        in_graphs = candidates.consequences(spec.treatments) if candidates else set()
+        consequences = {*spec.treatments, spec.outcome, *spec.mediators, *spec.frontdoor, *in_graphs}
+        self._fit = _Fit(mixture, first, second, graphs, consequences)
         return self
 
     @property
     def _fitted(self) -> _Fit:
-        if self._fit is None:
+        if not self.__sklearn_is_fitted__():
             raise InputError("The model has not been fitted. Call `fit` first.")
+        assert self._fit
         return self._fit
 
     @property
@@ -168,15 +221,14 @@ class CausalFusion:
         covariance : ndarray of shape (n_doses, n_doses)
             Only with `return_cov`.
         """
-        mixture = self._fitted.mixture
-        asked = mixture.treatment.checked(doses)
+        mixture, asked = self._fitted.mixture, self._doses(doses)
         if return_std and return_cov:
             raise InputError("Ask for `return_std` or `return_cov`. The covariance holds the variances.")
-        if (return_std or return_cov) and self._settings.method == "ime":
+        if (return_std or return_cov) and mixture.leading.spec.method == "ime":
             raise no_spread()
         if return_cov and len(asked) > MOST_JOINT_DOSES:
             raise InputError(f"A covariance takes up to {MOST_JOINT_DOSES:,} doses. Give fewer, or use `return_std`.")
-        with threads(self._n_jobs):
+        with threads(self.n_jobs):
             answers = mixture.at(asked)
             if return_cov:
                 return mixture.joint(asked)
@@ -186,70 +238,182 @@ class CausalFusion:
         """`predict` as a table, indexed by dose: by default, across those that the study has.
 
         The columns are `mean`, `std`, the interval's `lower` and `upper` ends, and `unsupported`: the share of the
-        mediators' values at that dose which lie outside the second study.
+        units that have no like at that dose, or whose mediators there lie outside the second study.
         """
         mixture = self._fitted.mixture
-        asked = mixture.treatment.spanning(21) if doses is None else mixture.treatment.checked(doses)
-        with threads(self._n_jobs):
-            return mixture.at(asked).table(level).set_axis(pd.Index(asked, name=self._roles.treatment))
+        asked = mixture.treatment.spanning(21) if doses is None else self._doses(doses)
+        with threads(self.n_jobs):
+            return mixture.at(asked).table(level).set_axis(mixture.treatment.index(asked))
 
-    def contrast(self, a: Any, b: Any, *, by: Names = None, level: float = 0.9) -> Effect | pd.DataFrame:
-        """The mean outcome if everyone were given `a`, less that if everyone were given `b`.
+    def contrast(
+        self, a: Any, b: Any, *, among: Any = None, scale: str = "difference", by: Names = None, level: float = 0.9
+    ) -> Effect | pd.DataFrame:
+        """The mean outcome if everyone were given `a`, against that if everyone were given `b`.
 
-        Returns an effect with `mean`, `std` and `interval(level)`. With `by`, one or more columns of the first study
-        that the treatment does not change, returns a table like that of `curve` with a row for each subgroup.
-        An amount with over 10 values is cut at its quartiles.
+        Parameters
+        ----------
+        a, b
+            Doses or labels.
+        among : {"treated", "controls", "overlap"} or DataFrame, optional
+            Whom to average over, in place of the whole first study: the rows that got `a` (ATT), those that got `b`,
+            those that could well have got either, or the rows of a table of covariates.
+        scale : {"difference", "ratio"}
+            The interval of a ratio is taken on the log scale.
+        by : str or list, optional
+            Columns of the first study that the treatment does not change. An amount with over 10 values is cut at its
+            quartiles.
+        level : float
+            For the intervals in the table that `by` gives.
+
+        Returns
+        -------
+        Effect or DataFrame
+            An effect with `mean`, `std` and `interval(level)`. With `by`, a table like that of `curve`, with a row for
+            each subgroup.
         """
-        fit, columns = self._fitted, list(dict.fromkeys(by) if isinstance(by, list | tuple) else names(by))
+        fit, columns = self._fitted, list(in_order(by) if isinstance(by, list | tuple) else names(by))
         if not columns:
-            return self._contrast(a, b).effects[0]
-        if changed := set(columns) & self._consequences():
+            return self._contrast(a, b, among, scale).effect
+        estimand = self._estimand(a, b, among, scale)
+        if isinstance(estimand.among, pd.DataFrame):
             raise InputError(
-                f"Subgroups by {listing(names(changed))} depend on the treatment, so they are not like with like. "
-                "Use a column that was fixed before it."
+                "`by` splits the first study, not a table. Give each part of the table as `among` in turn."
             )
-        with threads(self._n_jobs):
-            return contrast_by(fit.mixture, fit.first, fit.second, self._pair(a, b), columns, level)
+        self._require_pretreatment(columns)
+        with threads(self.n_jobs):
+            return contrast_by(fit.mixture, fit.first, fit.second, estimand, columns, level)
 
-    def _contrast(self, a: Any, b: Any) -> Answers:
-        with threads(self._n_jobs):
-            return self._fitted.mixture.contrast(*self._pair(a, b))
+    def _contrast(self, a: Any, b: Any, among: Any, scale: str) -> Answers:
+        with threads(self.n_jobs):
+            return self._fitted.mixture.contrast(self._estimand(a, b, among, scale))
 
-    def summary(self, a: Any = None, b: Any = None, *, level: float = 0.9) -> Summary:
-        """Text that gives the estimate, each study's share of its variance, and what was assumed.
+    def effects(
+        self, a: Any, b: Any, rows: Any = None, *, scale: str = "difference", level: float = 0.9
+    ) -> pd.DataFrame:
+        """The effect of `a` against `b` for people like each of `rows`: the conditional average effect, or CATE.
+
+        `rows` has the covariates, and is the first study by default. The table has its index, and the columns of
+        `curve`.
+        """
+        rows = self._rows(rows)
+        with threads(self.n_jobs):
+            answers = self._fitted.mixture.effects(self._estimand(a, b, None, scale), rows)
+        return answers.table(level).set_axis(rows.index)
+
+    def overlap(self) -> pd.DataFrame:
+        """How alike the arms are: a row for each arm, or for each quarter of the doses.
+
+        Returns
+        -------
+        DataFrame
+            The arm's `rows`, and the `effective_rows` that they are worth once weighted by 1 / propensity. The least,
+            median and greatest propensity for the arm, over the whole study. The share of the study that is
+            `unsupported`, having no like in the arm. The `imbalance`: how many standard deviations the arm's mean of
+            the `least_balanced` covariate lies from the study's. And the greatest such, `imbalance_weighted`, after
+            weighting.
+        """
+        with threads(self.n_jobs):
+            return self._fitted.mixture.adjusted.overlap.table()
+
+    def summary(
+        self, a: Any = None, b: Any = None, *, among: Any = None, scale: str = "difference", level: float = 0.9
+    ) -> Summary:
+        """Text that gives the estimate, how far the studies support it, and what was assumed.
 
         By default it compares each label with the first, or a high dose with a low one.
         """
         fit = self._fitted
-        pairs = fit.mixture.treatment.comparisons() if a is None and b is None else [self._pair(a, b)]
-        with threads(self._n_jobs):
-            return summarise(fit.mixture, pairs, fit.graphs, level)
+        pairs = self._comparisons() if a is None and b is None else [[a, b]]
+        with threads(self.n_jobs):
+            return summarise(fit.mixture, [self._estimand(a, b, among, scale) for a, b in pairs], fit.graphs, level)
 
-    def sensitivity(self, a: Any, b: Any, *, level: float = 0.9) -> Sensitivity:
-        """How large a direct effect, or how strong a hidden confounder, would overturn the contrast."""
-        mixture, pair = self._fitted.mixture, self._pair(a, b)
-        if len({each.roles for each in mixture.analyses}) > 1:
+    def sensitivity(self, a: Any, b: Any, *, among: Any = None, level: float = 0.9) -> Sensitivity:
+        """How large a direct effect, or how strong a hidden confounder, would overturn the difference."""
+        mixture, estimand = self._fitted.mixture, self._estimand(a, b, among, "difference")
+        if len({each.spec for each in mixture.analyses}) > 1:
             raise InputError("These graphs rest on different assumptions. Fit one of them to see its sensitivity.")
-        if pair[0] == pair[1]:
+        if estimand.pair[0] == estimand.pair[1]:
             raise InputError("The two doses are the same, so there is no contrast to overturn. Give two that differ.")
-        with threads(self._n_jobs):
-            return sensitivity(mixture.leading, pair, mixture.contrast(*pair).effects[0], level)
+        with threads(self.n_jobs):
+            return sensitivity(mixture.leading, estimand.pair, mixture.contrast(estimand).effect, level)
 
     def plot(self, doses: Any = None, *, level: float = 0.9, ax: Axes | None = None) -> Axes:
         """Draw the curve with its band, and under it where each study has data. `ax` is a new figure's by default."""
-        from meanprocess.causal._picture import draw
+        from meanprocess.causal import _pictures
 
-        mixture = self._fitted.mixture
-        asked = mixture.treatment.spanning(101) if doses is None else mixture.treatment.checked(doses)
-        with threads(self._n_jobs):
-            return draw(mixture, asked, self._fitted.graphs, level, ax)
+        fit = self._fitted
+        with threads(self.n_jobs):
+            return _pictures.curve(fit.mixture, None if doses is None else self._doses(doses), fit.graphs, level, ax)
 
-    def _pair(self, a: Any, b: Any) -> list[Any]:
-        if np.ndim(a) or np.ndim(b):
-            raise InputError("A contrast compares two single doses. Use `predict` for many.")
-        return self._fitted.mixture.treatment.checked([a, b])
+    def plot_effects(
+        self,
+        a: Any,
+        b: Any,
+        rows: Any = None,
+        *,
+        along: Hashable,
+        scale: str = "difference",
+        level: float = 0.9,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Draw `effects` against the column `along`, with the mean effect in each tenth of it, or for each label."""
+        from meanprocess.causal import _pictures
 
-    def _consequences(self) -> set[Hashable]:
-        roles = self._roles
-        in_graphs = self._candidates.consequences(roles.treatment) if self._candidates else set()
-        return {roles.treatment, roles.outcome, *roles.mediators, *roles.frontdoor, *in_graphs}
+        rows = self._rows(rows)
+        if along not in rows:
+            raise unknown("column", along, rows.columns, "the rows")
+        self._require_pretreatment([along])
+        with threads(self.n_jobs):
+            return _pictures.effects(self._fitted.mixture, self._estimand(a, b, None, scale), rows, along, level, ax)
+
+    def plot_overlap(self, *, ax: Axes | None = None) -> Axes:
+        """Draw the propensities in each arm, and the covariates' balance before and after weighting."""
+        from meanprocess.causal import _pictures
+
+        with threads(self.n_jobs):
+            return _pictures.overlap(self._fitted.mixture, ax)
+
+    def _comparisons(self) -> list[list[Any]]:
+        treatment = self._fitted.mixture.treatment
+        return [list(map(treatment.public, pair)) for pair in treatment.comparisons()]
+
+    def _doses(self, doses: Any) -> list[Dose]:
+        checked = self._fitted.mixture.treatment.checked(doses)
+        self._warn_of_covariates(doses[0] if isinstance(doses, list) else doses)
+        return checked
+
+    def _warn_of_covariates(self, doses: Any) -> None:
+        fit, is_row = self._fitted, isinstance(doses, Mapping | pd.Series)
+        given = list(doses.keys() if is_row else getattr(doses, "columns", ()))
+        if ignored := [name for name in fit.first.columns if name in given and name not in fit.consequences]:
+            warn(
+                f"The doses come with {listing(ignored)}, which play no part: the answer is a mean over the study. "
+                "For each row's own effect use `effects(a, b, rows)`, and for their mean `contrast(a, b, among=rows)`."
+            )
+
+    def _estimand(self, a: Any, b: Any, among: Any, scale: str) -> Estimand:
+        pair = [self._fitted.mixture.treatment.one(dose) for dose in (a, b)]
+        self._warn_of_covariates(a)
+        if isinstance(among, str):
+            among = None if one_of("among", among, POPULATIONS) == "everyone" else among
+        elif among is not None:
+            among = _as_rows(among, "the table to average over")
+        return Estimand(pair, among, one_of("scale", scale, ("difference", "ratio")) == "ratio")
+
+    def _rows(self, rows: Any) -> pd.DataFrame:
+        analysis = self._fitted.mixture.adjusted
+        return analysis.studies.frame if rows is None else _as_rows(rows, "the rows")
+
+    def _require_pretreatment(self, columns: list[Hashable]) -> None:
+        if changed := set(columns) & self._fitted.consequences:
+            raise InputError(
+                f"Subgroups by {listing(names(changed))} depend on the treatment, so they are not like with like. "
+                "Use a column that was fixed before it."
+            )
+
+
+def _as_rows(rows: Any, what: str) -> pd.DataFrame:
+    """A table, or a single row as a dictionary or a Series."""
+    if isinstance(rows, pd.Series) and (rows.index.inferred_type == "string" and not isinstance(rows.name, str)):
+        return as_frame(rows.to_frame().T.infer_objects(), what)
+    return as_frame([rows] if isinstance(rows, Mapping) and not any(map(np.ndim, rows.values())) else rows, what)

@@ -7,15 +7,77 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meanprocess._types import Array
-from meanprocess.causal._estimates import Moments
-from meanprocess.causal._interventional import InterventionalEmbedding, Weights, thinned
-from meanprocess.causal._support import Support
-from meanprocess.causal._variables import OutcomeStudy, TreatmentStudy
-from meanprocess.embeddings import Embeddings
-from meanprocess.kernels import Gaussian, NuclearDominant
+from meanprocess._types import Array, Mask
+from meanprocess.causal._adjustment import ONE, Curve, Moments, fit, known
+from meanprocess.causal._mediation import ObservedRegion
+from meanprocess.causal._studies import Studies
+from meanprocess.causal._variables import Population, Study, Variables
+from meanprocess.embeddings import Embeddings, choose_landmarks
+from meanprocess.errors import InputError
+from meanprocess.kernels import Gaussian, Kernel, NuclearDominant
 from meanprocess.linalg import DenseFactor
-from meanprocess.process import Batch, Noise, Process, learn
+from meanprocess.process import Batch, LandmarkPosterior, Noise, Process, learn
+
+MOST_ROWS, MOST_LANDMARKS = 2000, 300
+_DRAWS = 400
+
+
+class Weights(NamedTuple):
+    """The paper's β(x), of shape (n_rows, n_doses), and its F(x, x′) and G(x, x′)."""
+
+    beta: Array
+    prior: Array
+    explained: Array
+
+
+def thinned(kernel: Kernel, points: Array) -> Array:
+    """The points on which the kernel's matrix can be inverted. On all of them it is numerically singular."""
+    return choose_landmarks(points, MOST_LANDMARKS, kernel, enough=1e-6 * float(kernel.diag(points).max()))
+
+
+class InterventionalEmbedding:
+    """μ(x) = Σᵢ βᵢ(x) k(·, yᵢ) for the mediators y under do(x). `prior` is the nuclear dominant kernel of k."""
+
+    def __init__(self, study: Study, mediators: Array, prior: NuclearDominant) -> None:
+        self._treatment = treatment = study.treatment.points
+        context = study.adjust.beside(study.frontdoor)
+        points = study.treatment.beside(context).points
+        of_treatment = _gaussian(study.treatment, 1.0)
+        of_context = _gaussian(context, 1.0, start=treatment.shape[1]) if context else ONE
+        kernel, self._factor = _fit(of_treatment * of_context, points, mediators, prior)
+        self._of_treatment = of_treatment.with_theta(kernel.theta[: of_treatment.theta.size])
+        self._of_context = of_context.with_theta(kernel.theta[of_treatment.theta.size :])(points)
+        self._door = None
+        if study.frontdoor:
+            door = study.frontdoor.points
+            door_prior = NuclearDominant(door.shape[1] ** 0.5, reach=float(np.abs(door).max()))
+            self._door = _fit(Gaussian(), treatment, door, door_prior)
+
+    def weights(self, doses: Array) -> Weights:
+        if self._door is None:
+            cross = self._of_treatment(self._treatment, doses) * self._of_context.mean(axis=1, keepdims=True)
+            prior = self._of_treatment(doses) * self._of_context.mean()
+        else:
+            of_treatment, (kernel, factor) = self._of_treatment(self._treatment), self._door
+            gamma = factor.solve(kernel(self._treatment, doses))
+            cross = of_treatment.mean(axis=1, keepdims=True) * (self._of_context @ gamma)
+            prior = of_treatment.mean() * gamma.T @ self._of_context @ gamma
+        beta = self._factor.solve(cross)
+        return Weights(beta, prior, cross.T @ beta)
+
+
+def _gaussian(variables: Variables, length: float, start: int = 0) -> Kernel:
+    count = len(variables.widths)
+    return Gaussian(np.full(count, length * count**0.5), columns=variables.columns(start))
+
+
+def _fit(kernel: Kernel, inputs: Array, outputs: Array, prior: NuclearDominant) -> tuple[Kernel, DenseFactor]:
+    """Maximise −(c/2) log|Σ| − ½ tr(Σ⁻¹ K R⁻¹ K), where c counts the landmarks at which the embedding is seen."""
+    landmarks = thinned(prior, outputs)
+    whitened = Gaussian(prior.length_scale)(outputs, landmarks) @ DenseFactor(prior(landmarks)).whitener.T
+    observed = Batch(Embeddings(inputs), whitened, Noise(parts=(1.0,)))
+    process, _ = learn(Process(kernel, noise_scales=(0.1,)), [observed], tolerance=0.1)
+    return process.kernel, DenseFactor(process.kernel(inputs) + process.noise_scales[0] * np.eye(len(inputs)))
 
 
 class Parts(NamedTuple):
@@ -30,7 +92,7 @@ class Parts(NamedTuple):
 class IME:
     """Ridge regression in both studies: a curve with no spread."""
 
-    def __init__(self, first: TreatmentStudy, second: OutcomeStudy) -> None:
+    def __init__(self, first: Study, second: Study) -> None:
         self.asked = first.mediators.beside(first.shared).points
         self.seen = second.mediators.beside(second.shared).points
         self._reach = float(np.abs(np.vstack([self.asked, self.seen])).max())
@@ -38,17 +100,17 @@ class IME:
         width = self.seen.shape[1]
         starts = [self._outcome_prior(np.full(width, scale * width**0.5)) for scale in (0.3, 1.0)]
         fits = [learn(Process(start, noise_scales=(0.2,)), [observed], tolerance=0.1) for start in starts]
-        process = max(fits, key=lambda fit: fit[1])[0]
-        self.link = process.condition(*observed[:3])
+        process = max(fits, key=lambda each: each[1])[0]
+        self.index = process.condition(*observed[:3])
         length_scale = np.exp(process.kernel.theta[1:])
         self.k, self.r = Gaussian(length_scale), NuclearDominant(length_scale, reach=self._reach)
         self.embedding = InterventionalEmbedding(first, self.asked, self.r)
-        self._unsupported = Support(second.mediators.points).distance(first.mediators.points) > 0
+        self._unsupported = ObservedRegion(second.mediators.points).distance(first.mediators.points) > 0
 
     def _outcome_prior(self, length_scale: Array) -> Gaussian | NuclearDominant:
         return Gaussian(length_scale)
 
-    def moments(self, doses: Array) -> Moments:
+    def moments(self, doses: Array, population: Population) -> Moments:
         weights = self.embedding.weights(doses)
         parts = self._parts(weights)
         # These methods do not trace their variance to its source, so all of it may come from beyond the support.
@@ -56,7 +118,7 @@ class IME:
 
     def _parts(self, weights: Weights) -> Parts:
         nothing = np.zeros_like(weights.prior)
-        return Parts(weights.beta.T @ self.link.mean(Embeddings(self.asked)), nothing, nothing, nothing)
+        return Parts(weights.beta.T @ self.index.mean(Embeddings(self.asked)), nothing, nothing, nothing)
 
     def embedding_at(self, points: Array, weights: Weights) -> tuple[Array, Array, Array]:
         """The Bayesian embedding's posterior mean at `points`, and A and B in its covariance F A − G B."""
@@ -70,7 +132,7 @@ class IMP(IME):
     """A Gaussian process in the second study: only its uncertainty counts."""
 
     def _parts(self, weights: Weights) -> Parts:
-        return super()._parts(weights)._replace(second=self.link.covariance(Embeddings(self.asked, weights.beta.T)))
+        return super()._parts(weights)._replace(second=self.index.covariance(Embeddings(self.asked, weights.beta.T)))
 
 
 class BayesIME(IME):
@@ -78,7 +140,7 @@ class BayesIME(IME):
 
     def _parts(self, weights: Weights) -> Parts:
         # The ridge estimate of f is Σⱼ aⱼ k(·, ỹⱼ), so g is Σⱼ aⱼ μ(ỹⱼ).
-        a = self.link.alpha * np.exp(self.link.kernel.theta[0])
+        a = self.index.alpha * np.exp(self.index.kernel.theta[0])
         mean, whole, spanned = self.embedding_at(self.seen, weights)
         first = (a @ whole @ a) * weights.prior - (a @ spanned @ a) * weights.explained
         return Parts(a @ mean, first, np.zeros_like(first), np.zeros_like(first))
@@ -94,8 +156,8 @@ class BayesIMP(IME):
     def _parts(self, weights: Weights) -> Parts:
         landmarks = thinned(self.r, np.vstack([self.asked, self.seen]))
         inverse = DenseFactor(self.k(landmarks)).inverse
-        f_mean = inverse @ self.link.mean(Embeddings(landmarks))
-        f_covariance = inverse @ self.link.covariance(Embeddings(landmarks)) @ inverse
+        f_mean = inverse @ self.index.mean(Embeddings(landmarks))
+        f_covariance = inverse @ self.index.covariance(Embeddings(landmarks)) @ inverse
         mean, whole, spanned = self.embedding_at(landmarks, weights)
         return Parts(
             mean=f_mean @ mean,
@@ -103,3 +165,77 @@ class BayesIMP(IME):
             second=mean.T @ f_covariance @ mean,
             both=np.vdot(f_covariance, whole) * weights.prior - np.vdot(f_covariance, spanned) * weights.explained,
         )
+
+
+class Sampling:
+    """The baseline of Aglietti et al. (2020): the moments of f(y), over draws of f and of y given do(x).
+
+    Every dose uses the same random numbers. The spread includes how y varies from one unit to the next, so it does not
+    vanish as the studies grow.
+    """
+
+    def __init__(self, first: Study, second: Study, seed: int) -> None:
+        rng = np.random.default_rng(seed)
+        self._first, self._region = first, ObservedRegion(second.mediators.points)
+        self._rows = rng.permutation(_DRAWS * len(first.treatment))[:_DRAWS] % len(first.treatment)
+        self._door = _Sampler(first.treatment, first.frontdoor.points, first, rng)
+        causes = first.treatment.beside(first.adjust).beside(first.frontdoor)
+        self._mediators = _Sampler(causes, first.mediators.points, first, rng)
+        self._index = _regress(second.mediators.beside(second.shared), second.outcome, second)
+        self._index_errors = rng.normal(size=(_DRAWS, self._index.root.shape[1])) @ self._index.root.T
+
+    def moments(self, doses: Array, population: Population) -> Moments:
+        means, errors, unsupported = map(np.array, zip(*map(self._draw, doses), strict=True))
+        first, second = (np.atleast_2d(np.cov(draws)) for draws in (means, errors))
+        return Moments(
+            means.mean(axis=1), first, second, np.zeros_like(first), first + second, unsupported.mean(axis=1)
+        )
+
+    def _draw(self, dose: Array) -> tuple[Array, Array, Mask]:
+        first, given = self._first, np.tile(dose, (_DRAWS, 1))
+        causes = np.hstack([given, first.adjust.points[self._rows]])
+        if first.frontdoor:
+            causes = np.hstack([first.treatment.beside(first.adjust).points[self._rows], self._door(given)])
+        mediators = self._mediators(causes)
+        coordinates = self._index.span(Embeddings(np.hstack([mediators, first.shared.points[self._rows]])))
+        errors = np.einsum("ij,ij->i", coordinates, self._index_errors)
+        return coordinates @ self._index.weights[:, 0], errors, self._region.distance(mediators) > 0
+
+
+class _Sampler:
+    """Draws each output column from its own predictive distribution."""
+
+    def __init__(self, inputs: Variables, outputs: Array, study: Study, rng: np.random.Generator) -> None:
+        self._levels = outputs.mean(axis=0)
+        self._fits = [_regress(inputs, column, study) for column in (outputs - self._levels).T]
+        self._normals = rng.normal(size=(len(self._fits), _DRAWS))
+
+    def __call__(self, inputs: Array) -> Array:
+        columns = []
+        for posterior, normal in zip(self._fits, self._normals, strict=True):
+            coordinates = posterior.span(Embeddings(inputs))
+            left_out = (posterior.span.kernel.diag(inputs) - np.sum(coordinates**2, axis=1)).clip(min=0)
+            variance = left_out + np.sum((coordinates @ posterior.root) ** 2, axis=1) + np.mean(posterior.residuals**2)
+            columns.append(coordinates @ posterior.weights[:, 0] + np.sqrt(variance) * normal)
+        return np.asarray(np.column_stack(columns) + self._levels)
+
+
+def _regress(inputs: Variables, values: Array, study: Study) -> LandmarkPosterior:
+    return fit(_gaussian(inputs, 0.5), inputs, known(values), study)
+
+
+_EMBEDDED = {"ime": IME, "imp": IMP, "bayesime": BayesIME, "bayesimp": BayesIMP}
+METHODS = (*_EMBEDDED, "sampling")
+
+
+def published_curve(studies: Studies, method: str, seed: int) -> Curve:
+    first, second = studies.first, studies.second
+    assert second
+    if method == "sampling":
+        return Sampling(first, second, seed)
+    if (size := max(len(first), len(second))) > MOST_ROWS:
+        raise InputError(
+            f"Method {method!r} takes studies of up to {MOST_ROWS:,} rows, and one has {size:,}. "
+            "Use the default method, or a random sample."
+        )
+    return _EMBEDDED[method](first, second)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,9 @@ import pandas as pd
 from meanprocess._types import Array
 from meanprocess.causal._analysis import Analysis
 from meanprocess.causal._effect import Effect
-from meanprocess.causal._roles import joined
-from meanprocess.causal._treatment import shown
-from meanprocess.causal._variables import Variables
-from meanprocess.causal._wording import paragraph
+from meanprocess.causal._summary import paragraph
+from meanprocess.causal._treatment import Dose
+from meanprocess.causal._variables import Variables, joined
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -74,7 +73,7 @@ class Sensitivity:
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the contrast as each hidden confounder grows. `ax` is a new figure's by default."""
-        from meanprocess.plots._effect_sensitivity import draw_sensitivity
+        from meanprocess.plots._effect import draw_sensitivity
 
         strongest = max(each.strength_for(self.effect.mean) for each in self._confounders)
         strengths = np.linspace(0, min(0.99, max(0.05, 1.3 * strongest)), 200)
@@ -86,17 +85,17 @@ class Sensitivity:
         )
 
 
-def sensitivity(analysis: Analysis, pair: list[Any], effect: Effect, level: float) -> Sensitivity:
-    roles, (lower, upper) = analysis.roles, effect.interval(level)
+def sensitivity(analysis: Analysis, pair: list[Dose], effect: Effect, level: float) -> Sensitivity:
+    spec, (lower, upper) = analysis.spec, effect.interval(level)
     margin = max(lower, 0.0) + min(upper, 0.0)
     confounders, yardstick = _confounders(analysis, pair), _strongest_recorded(analysis)
-    title = f"Change in {roles.outcome}: {roles.treatment} = {shown(pair[0])} against {shown(pair[1])}"
-    rows, lines = [], []
-    if roles.mediators:
-        rows.append((f"direct effect around {joined(roles.mediators)}", -effect.mean, 0 - margin, f"{roles.outcome}"))
+    title = f"Change in {spec.outcome}: {analysis.treatment.stated(pair)}"
+    rows, lines, spread = [], [], analysis.studies.scale * analysis.studies.spread
+    if spec.mediators:
+        rows.append((f"direct effect around {joined(spec.mediators)}", -effect.mean, 0 - margin, f"{spec.outcome}"))
         lines.append(
-            f"A direct effect around {joined(roles.mediators)} of {-effect.mean:+.4g} ({0 - margin:+.4g}), which is "
-            f"{abs(effect.mean) / analysis.studies.scale:.2g} standard deviations of {roles.outcome}."
+            f"A direct effect around {joined(spec.mediators)} of {-effect.mean:+.4g} ({0 - margin:+.4g}), which is "
+            f"{abs(effect.mean) / spread:.2g} standard deviations of {spec.outcome}."
         )
     strengths = [each.strength_for(effect.mean) for each in confounders]
     for each, strength in zip(confounders, strengths, strict=True):
@@ -111,9 +110,9 @@ def sensitivity(analysis: Analysis, pair: list[Any], effect: Effect, level: floa
         text.append(paragraph(f"The strongest recorded confounder, {yardstick[0]}, is worth {yardstick[1]:.1%}."))
     return Sensitivity(
         effect,
-        -effect.mean if roles.mediators else None,
+        -effect.mean if spec.mediators else None,
         strengths[0],
-        strengths[1] if roles.mediators else None,
+        strengths[1] if spec.mediators else None,
         pd.DataFrame(rows, columns=["failure", "estimate_to_zero", "interval_to_zero", "unit"]),
         _title=title,
         _text="\n".join(text),
@@ -123,8 +122,8 @@ def sensitivity(analysis: Analysis, pair: list[Any], effect: Effect, level: floa
     )
 
 
-def _confounders(analysis: Analysis, pair: list[Any]) -> list[Confounder]:
-    roles, studies, curve = analysis.roles, analysis.studies, analysis.default
+def _confounders(analysis: Analysis, pair: list[Dose]) -> list[Confounder]:
+    spec, studies, curve = analysis.spec, analysis.studies, analysis.default
     doses = analysis.treatment.encode(pair)
 
     def reach(step: Array, causes: Array, residuals: Array) -> float:
@@ -133,28 +132,29 @@ def _confounders(analysis: Analysis, pair: list[Any]) -> list[Confounder]:
         return studies.scale * float(np.std(residuals) * np.sqrt(step @ precision @ step))
 
     # A front door allows for confounders of the treatment and the outcome, but not for its own.
-    response = joined(roles.frontdoor or roles.mediators or [roles.outcome])
+    response = joined(spec.frontdoor or spec.mediators or [spec.outcome])
     treatment = studies.first.treatment.residual(studies.first.adjust)
     found = [
         Confounder(
-            f"{roles.treatment} and {response}", reach(doses[0] - doses[1], treatment, curve.plain.regression.residuals)
+            f"{analysis.treatment.name} and {response}",
+            reach(doses[0] - doses[1], treatment, curve.plain.adjustment.posterior.residuals),
         )
     ]
-    if curve.link and studies.second:
-        at_a, at_b = curve.plain.estimates(doses).mediators
+    if curve.index and studies.second:
+        at_a, at_b = curve.plain.adjustment.estimates(doses, analysis.everyone).mediators
         mediators = studies.second.mediators.residual(studies.second.shared)
-        between = f"{joined(roles.mediators)} and {roles.outcome}"
-        found.append(Confounder(between, reach(at_a - at_b, mediators, curve.link.regression.residuals)))
+        between = f"{joined(spec.mediators)} and {spec.outcome}"
+        found.append(Confounder(between, reach(at_a - at_b, mediators, curve.index.posterior.residuals)))
     return found
 
 
 def _strongest_recorded(analysis: Analysis) -> tuple[str, float] | None:
     """A yardstick: the equal strength that would do what leaving out the worst adjustment column does at most."""
     study = analysis.studies.first
-    response = Variables(analysis.default.plain.regression.values[:, None], (1,))
+    response = Variables(analysis.default.plain.adjustment.posterior.values[:, None], (1,))
     strengths = {}
     for index, name in enumerate(analysis.studies.adjusted):
-        rest = study.adjust.without(index)
+        rest = study.adjust.select(other for other in range(len(study.adjust.widths)) if other != index)
         of_treatment = _partial_share(study.treatment, study.adjust, rest)
         of_response = _partial_share(response, study.adjust.beside(study.treatment), rest.beside(study.treatment))
         bias = np.sqrt(of_treatment * of_response / (1 - of_treatment))

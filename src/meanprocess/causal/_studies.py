@@ -1,119 +1,213 @@
-"""The door: two data frames are checked once, and become standardised arrays in an order of their own."""
+"""The door: data frames are checked once, and become standardised arrays in an order of their own."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
 from meanprocess._types import Array, Indices
-from meanprocess.causal._encoding import check_size, encode, encoder_for
-from meanprocess.causal._roles import Roles
-from meanprocess.causal._treatment import Treatment
-from meanprocess.causal._variables import OutcomeStudy, TreatmentStudy, Variables
-from meanprocess.columns import Encoder, holds_labels
+from meanprocess.causal._imputation import NormalModel, imputed
+from meanprocess.causal._treatment import Factor, Treatment
+from meanprocess.causal._variables import IMPUTATIONS, Specification, Study, Variables
+from meanprocess.columns import Encoder, holds_labels, label_codes, label_text, numbers, warn_of_wild, wild
 from meanprocess.errors import InputError, listing, unknown, warn
+from meanprocess.process import BERNOULLI, GAUSSIAN, POISSON, Family
 
+FAMILIES = {family.name: family for family in (GAUSSIAN, BERNOULLI, POISSON)}
 FEWEST_ROWS, MOST_ROWS = 10, 2_000_000
+MOST_COLUMNS, MOST_CELLS = 300, 100_000_000
 _FEW_GROUPS = 15
+_HIGHEST_MEAN_COUNT = 50
+# In standard deviations. Covariates beyond this are drawn in, so that no one row sets a slope.
+_FAR = 6.0
 
 
-@dataclass(frozen=True, eq=False)
 class Studies:
-    """The outcome in the user's units is `centre` + `scale` × the outcome in the arrays."""
+    """The `first` study, and a `second` that has the outcome and either the mediators or the treatment.
 
-    first: TreatmentStudy
-    second: OutcomeStudy | None
-    treatment: Treatment
-    adjusted: tuple[Hashable, ...]
-    centre: float
-    scale: float
+    The outcome in the user's units is `centre` + `scale` × that in the arrays, whose standard deviation is `spread`.
+    `adjusted` names the variables of `first.adjust`, and `frame` holds the first study's rows that were used.
+    """
+
+    def __init__(self, spec: Specification, first: pd.DataFrame, second: pd.DataFrame | None) -> None:
+        self._spec, frames = spec, _usable_frames(spec, first, second)
+        (self.what, self.frame), *others = frames.items()
+        outcomes = {what: _outcomes(frame, spec.outcome, what) for what, frame in frames.items()}
+        sources = list(outcomes.values())[bool(spec.mediators) :]
+        self.family = _family(spec, np.concatenate(sources))
+        mean, std = float(sources[0].mean()), float(sources[0].std())
+        self.centre, self.scale, self.spread = (mean, std, 1.0) if self.family == GAUSSIAN else (0.0, 1.0, std)
+
+        anchor = _anchor(self.frame, spec.mediators) if spec.mediators else sources[0]
+        alone = {self.what: self.frame}
+        own = tuple(name for name in spec.adjust if name not in spec.shared and self.frame[name].nunique() > 1)
+        self.adjusted = own + spec.shared
+        self._own, self._shared = _encoder(alone, own, anchor), _encoder(frames, spec.shared, anchor)
+        door, mediators = _encoder(alone, spec.frontdoor, anchor), _encoder(frames, spec.mediators, anchor)
+        treatments = {name: _encoder(alone, [name], anchor) for name in spec.treatments}
+        encoders = [self._own, self._shared, door, mediators, *treatments.values()]
+        _check_size([each for each in encoders if each], max(map(len, frames.values())))
+        self.treatment = Treatment([Factor(self.frame[name], each) for name, each in treatments.items() if each])
+
+        def study(what: str, frame: pd.DataFrame) -> Study:
+            is_first, nothing = what == self.what, _encode(None, frame, what)
+            return _sorted(
+                Study(
+                    self.treatment.variables(frame, what) if is_first or not spec.mediators else nothing,
+                    self._encoded(frame, what) if is_first else _drawn_in(_encode(self._shared, frame, what)),
+                    _encode(door, frame, what) if is_first else nothing,
+                    _encode(mediators, frame, what),
+                    len(spec.shared),
+                    (outcomes[what] - self.centre) / self.scale,
+                    _weights(frame, spec.weights, what),
+                    _clusters(frame, spec.groups, what),
+                )
+            )
+
+        first_study, *rest = (study(*each) for each in frames.items())
+        self._with_blanks = first_study.adjust
+        self.first = replace(first_study, adjust=imputed(first_study.adjust, first_study.treatment))
+        self.second: Study | None = None
+        if others:
+            self.second = replace(rest[0], adjust=imputed(rest[0].adjust, rest[0].treatment.beside(rest[0].mediators)))
+        _require_variation(self.first, spec)
+
+    def _encoded(self, frame: pd.DataFrame, what: str) -> Variables:
+        return _drawn_in(_encode(self._own, frame, what).beside(_encode(self._shared, frame, what)))
+
+    @cached_property
+    def _normal_model(self) -> NormalModel:
+        return NormalModel(self._with_blanks.points)
+
+    def _filled(self, found: Variables) -> Variables:
+        return replace(found, points=self._normal_model.filled(found.points)) if np.isnan(found.points).any() else found
+
+    @cached_property
+    def pretreatment(self) -> Variables:
+        """The first study's covariates, with blanks filled in without regard to the treatment."""
+        return self._filled(self._with_blanks)
+
+    def covariates(self, frame: pd.DataFrame, what: str) -> Variables:
+        """The user's own rows, as `first.adjust` holds the study's."""
+        needed = [name for name in self.adjusted if name in self._spec.adjust]
+        _require_columns(frame, needed, what)
+        if not 0 < len(frame) <= MOST_ROWS:
+            raise InputError(f"There are {len(frame):,} rows in {what}. Give between 1 and {MOST_ROWS:,}.")
+        if self._spec.missing != "model" and (gaps := frame[needed].isna().sum()).any():
+            raise InputError(
+                f"Values are missing in {what}: {_counted(gaps)}. Fill them in, leave those rows out, or fit with "
+                "missing='model' (--missing model)."
+            )
+        found, seen = self._filled(self._encoded(frame, what)), self.first.adjust.points
+        beyond = np.abs(found.points - found.points.clip(seen.min(axis=0), seen.max(axis=0))) > 1
+        for name, group in zip(self.adjusted, found.columns(), strict=True):
+            if count := np.count_nonzero(beyond[:, group].any(axis=1)):
+                warn(
+                    f"In {count:,} of the {len(frame):,} rows of {what}, {listing([name])} lies far outside the "
+                    "study's range, so the estimate there is an extrapolation. Check that the units agree."
+                )
+        return found
 
 
-def prepare(roles: Roles, first: pd.DataFrame, second: pd.DataFrame | None, missing: str) -> Studies:
-    frames = _checked(roles, first, second, missing)
-    (what, first), (source_name, source) = next(iter(frames.items())), list(frames.items())[-1]
-    outcomes = _outcomes(source, roles.outcome, source_name)
-    centre, scale = float(outcomes.mean()), float(outcomes.std())
-
-    anchor = outcomes if second is None else _anchor(first, roles.mediators)
-    adjusted = tuple(name for name in roles.adjust if first[name].nunique() > 1)
-    own = [encoder_for({what: first}, part, anchor) for part in ([roles.treatment], adjusted, roles.frontdoor)]
-    pooled = [encoder_for(frames, part, anchor) for part in (roles.mediators, roles.shared)]
-    check_size([*own, *pooled], max(map(len, frames.values())))
-
-    def arrays(name: str, encoders: list[Encoder | None]) -> tuple[list[Variables], Array, Indices | None]:
-        parts = [encode(encoder, frames[name], name) for encoder in encoders]
-        outcome = (_outcomes(frames[name], roles.outcome, name) - centre) / scale
-        return _sorted(parts, outcome, _clusters(frames[name], roles.groups, name))
-
-    (treatment, adjust, frontdoor, mediators, shared), outcome, clusters = arrays(what, own + pooled)
-    treated = TreatmentStudy(treatment, adjust, frontdoor, mediators, shared, outcome, clusters)
-    _require_overlap(treated, roles)
-    observed = None
-    if second is not None:
-        (mediators, shared), outcome, clusters = arrays(source_name, pooled)
-        observed = OutcomeStudy(mediators, shared, outcome, clusters)
-    assert own[0]
-    return Studies(treated, observed, Treatment(first[roles.treatment], own[0]), adjusted, centre, scale)
-
-
-def _checked(roles: Roles, first: pd.DataFrame, second: pd.DataFrame | None, missing: str) -> dict[str, pd.DataFrame]:
+def _usable_frames(spec: Specification, first: pd.DataFrame, second: pd.DataFrame | None) -> dict[str, pd.DataFrame]:
     """The usable rows of each study, under the name that messages give it."""
+    design = [name for name in (spec.groups, spec.weights) if name is not None]
 
-    def usable(frame: pd.DataFrame, varying: list[Hashable], others: list[Hashable], what: str) -> pd.DataFrame:
-        frame = usable_rows(frame, varying + others, what, missing)
+    def usable(frame: pd.DataFrame, what: str, varying: list[Hashable], others: list[Hashable]) -> pd.DataFrame:
+        covariates = [name for name in (*spec.adjust, *spec.shared) if name in (*varying, *others)]
+        frame = usable_rows(frame, [*varying, *others], what, spec.missing, may_be_blank=covariates)
+        if spec.weights in others:
+            frame = frame[_weights(frame, spec.weights, what) > 0]
+        causes = [name for name in (*spec.treatments, *spec.frontdoor, *spec.mediators) if name in (*varying, *others)]
+        frame = _enough(_without_wild(frame, causes, what), what)
         for name in varying:
             if frame[name].nunique() < 2:
                 raise InputError(
                     f"Column {listing([name])} of {what} is constant, so nothing can be learned from it. "
                     "Give rows in which it differs."
                 )
+        for name in covariates:
+            if (count := frame[name].count()) < IMPUTATIONS:
+                raise InputError(f"Column {listing([name])} of {what} has only {count} values. Leave it out.")
         return frame
 
-    causes, groups = [roles.treatment, *roles.frontdoor], [] if roles.groups is None else [roles.groups]
-    if second is None:
-        return {"the study": usable(first, [*causes, roles.outcome], [*roles.adjust, *groups], "the study")}
-    in_first = [*roles.mediators, *roles.adjust, *roles.shared, *groups]
-    in_second = [*roles.shared, *(name for name in groups if name in second)]
-    return {
-        "the first study": usable(first, causes, in_first, "the first study"),
-        "the second study": usable(second, [*roles.mediators, roles.outcome], in_second, "the second study"),
-    }
+    what = "the study" if second is None else "the first study"
+    varying = [*spec.treatments, *spec.frontdoor, *([] if spec.mediators else [spec.outcome])]
+    frames = {what: usable(first, what, varying, [*spec.mediators, *spec.adjust, *spec.shared, *design])}
+    if second is not None:
+        others = [*([] if spec.mediators else spec.treatments), *spec.shared, *(n for n in design if n in second)]
+        frames["the second study"] = usable(second, "the second study", [*spec.mediators, spec.outcome], others)
+    return frames
 
 
-def _require_overlap(study: TreatmentStudy, roles: Roles) -> None:
-    free = study.treatment.residual(study.adjust)
-    if np.linalg.matrix_rank(free.T @ free / len(free), tol=1e-8) < max(1, free.shape[1] - 1):
-        raise InputError(
-            f"The effect is not identified: {listing([roles.treatment])} follows from {listing(roles.adjust)}, so no "
-            "like rows were treated differently. Adjust for less."
-        )
-
-
-def usable_rows(frame: pd.DataFrame, columns: Sequence[Hashable], what: str, missing: str) -> pd.DataFrame:
+def usable_rows(
+    frame: pd.DataFrame, columns: Sequence[Hashable], what: str, missing: str, may_be_blank: Collection[Hashable] = ()
+) -> pd.DataFrame:
     """The rows that have all of `columns`. Others are an error or are counted aloud, as `missing` says."""
-    for name in columns:
-        if name not in frame:
-            raise unknown("column", name, frame.columns, what)
+    _require_columns(frame, columns, what)
     if len(frame) > MOST_ROWS:
         raise InputError(
             f"There are {len(frame):,} rows in {what}, and the limit is {MOST_ROWS:,}. Use a random sample."
         )
-    gaps = frame[list(dict.fromkeys(columns))].isna()
+    gaps = frame[[name for name in dict.fromkeys(columns) if missing != "model" or name not in may_be_blank]].isna()
     if lost := int(gaps.any(axis=1).sum()):
-        where = ", ".join(f"{count:,} in {listing([name])}" for name, count in gaps.sum().items() if count)
         if missing == "raise":
+            keep = "keep them with missing='model', " if gaps[list(dict.fromkeys(may_be_blank))].any(axis=None) else ""
             raise InputError(
-                f"Values are missing in {lost:,} of the {len(frame):,} rows of {what}: {where}. "
-                "Fill them in, or leave those rows out with missing='drop' (--missing drop)."
+                f"Values are missing in {lost:,} of the {len(frame):,} rows of {what}: {_counted(gaps.sum())}. "
+                f"Fill them in, {keep}or leave those rows out with missing='drop' (--missing drop)."
             )
-        warn(f"Dropped {lost:,} of the {len(frame):,} rows of {what} for missing values: {where}.")
+        warn(f"Dropped {lost:,} of the {len(frame):,} rows of {what} for missing values: {_counted(gaps.sum())}.")
         frame = frame[~gaps.any(axis=1).to_numpy()]
+    return _enough(frame, what)
+
+
+def _require_columns(frame: pd.DataFrame, columns: Sequence[Hashable], what: str) -> None:
+    for name in columns:
+        if name not in frame:
+            raise unknown("column", name, frame.columns, what)
+
+
+def _counted(gaps: pd.Series) -> str:
+    return ", ".join(f"{count:,} in {listing([name])}" for name, count in gaps.items() if count)
+
+
+def _enough(frame: pd.DataFrame, what: str) -> pd.DataFrame:
     if len(frame) < FEWEST_ROWS:
         raise InputError(f"There are too few rows in {what}: {len(frame)} can be used. Give at least {FEWEST_ROWS}.")
     return frame
+
+
+def _without_wild(frame: pd.DataFrame, causes: list[Hashable], what: str) -> pd.DataFrame:
+    """A dose or mediator so far from the rest tells nothing of them, even if it is real, yet would set their slope."""
+    for name in causes:
+        if not holds_labels(frame[name], what) and (marked := wild(values := numbers(frame[name], what))).any():
+            left_out = "one row" if marked.sum() == 1 else f"{marked.sum():,} rows"
+            warn_of_wild(values, f"Left out {left_out}: column {listing([name])} of {what}", frame.index)
+            frame = frame[~marked]
+    return frame
+
+
+def _drawn_in(covariates: Variables) -> Variables:
+    excess = (np.abs(covariates.points) - _FAR).clip(min=0)
+    return replace(covariates, points=covariates.points - np.sign(covariates.points) * (excess - np.log1p(excess)))
+
+
+def _require_variation(study: Study, spec: Specification) -> None:
+    """Each treatment must vary among rows that are alike in everything else."""
+    order = sorted(spec.treatments, key=str)
+    for index, name in enumerate(order):
+        rest = study.treatment.select(i for i in range(len(order)) if i != index)
+        free = study.treatment.select([index]).residual(study.adjust.beside(rest))
+        if np.linalg.matrix_rank(free.T @ free / len(free), tol=1e-8) < max(1, free.shape[1] - 1):
+            others = [each for each in order if each != name]
+            raise InputError(
+                f"The effect is not identified: {listing([name])} follows from {listing([*others, *spec.adjust])}, so "
+                f"no like rows were treated differently. {'Leave one out' if others else 'Adjust for less'}."
+            )
 
 
 def _outcomes(frame: pd.DataFrame, name: Hashable, what: str) -> Array:
@@ -121,26 +215,104 @@ def _outcomes(frame: pd.DataFrame, name: Hashable, what: str) -> Array:
     if name not in frame or frame[name].isna().all():
         return np.full(len(frame), np.nan)
     column = frame[name]
-    yes_or_no = types.infer_dtype(column.dropna().astype(object)) == "boolean"
-    if not yes_or_no and (holds_labels(column, what) or column.dtype.kind in "mMc"):
-        raise InputError(
-            f"The outcome {listing([name])} of {what} holds {listing(column.dropna().unique())}, which cannot be "
-            "averaged. Give numbers: 1 and 0 for an event."
-        )
-    values: Array = column.astype(object).where(column.notna(), np.nan).to_numpy(np.float64)
-    if np.isinf(values).any():
-        raise InputError(f"Column {listing([name])} of {what} has infinite values. Drop those rows.")
+    if types.is_numeric_dtype(column) or types.infer_dtype(column.dropna().astype(object)) != "boolean":
+        if not types.is_bool_dtype(column) and (holds_labels(column, what) or column.dtype.kind in "mMc"):
+            raise InputError(
+                f"The outcome {listing([name])} of {what} holds {listing(column.dropna().unique())}, which cannot be "
+                "averaged. Give numbers: 1 and 0 for an event."
+            )
+    else:
+        column = column.astype(object).map({True: 1.0, False: 0.0})
+    values = numbers(column, what)
+    warn_of_wild(values, f"Column {listing([name])} of {what}", frame.index)
     return values
 
 
+def _family(spec: Specification, outcomes: Array) -> Family:
+    """Zeros and ones are a yes or no. Small whole numbers that start 0, 1 are counts."""
+    binary, natural = np.isin(outcomes, (0, 1)).all(), (outcomes >= 0).all()
+    if spec.likelihood == "auto":
+        counts = natural and not (outcomes % 1).any() and np.isin((0, 1), outcomes).all()
+        if spec.method != "auto" or not counts or outcomes.mean() > _HIGHEST_MEAN_COUNT:
+            return GAUSSIAN
+        return BERNOULLI if binary else POISSON
+    if (spec.likelihood == "bernoulli" and not binary) or (spec.likelihood == "poisson" and not natural):
+        needs = "only 0 and 1" if spec.likelihood == "bernoulli" else "no negative values"
+        raise InputError(
+            f"The likelihood {spec.likelihood!r} needs {needs}, but {listing([spec.outcome])} runs from "
+            f"{outcomes.min():g} to {outcomes.max():g}. Recode it, or leave `likelihood` out."
+        )
+    return FAMILIES[spec.likelihood]
+
+
 def _anchor(frame: pd.DataFrame, columns: Sequence[Hashable]) -> Array:
-    amounts = frame[list(columns)].select_dtypes("number")
-    return np.asarray(amounts.rank().sum(axis=1), dtype=np.float64)
+    return np.asarray(frame[list(columns)].select_dtypes("number").rank().sum(axis=1), dtype=np.float64)
+
+
+def _encoder(frames: dict[str, pd.DataFrame], columns: Sequence[Hashable], anchor: Array) -> Encoder | None:
+    """One scale for these columns in all of `frames`. `anchor` has a number for each row of the first."""
+    if not columns:
+        return None
+    (what, first), *others = frames.items()
+    labels = {name for name in columns for where, frame in frames.items() if holds_labels(frame[name], where)}
+    table = first[list(columns)]
+    if others:
+        for name in labels:
+            _check_labels_match(name, *(frame[name] for frame in frames.values()))
+        parts = {where: frame[list(columns)].set_axis(frame.index.to_flat_index()) for where, frame in frames.items()}
+        what, table = "the studies", pd.concat(parts, names=["sample", "row"])
+    encoder = Encoder.fit(table, what, labels, allow_missing=True)
+
+    def by_content(name: Hashable, classes: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
+        """Ordered by their rows and not by their spelling, so that renaming labels changes no result."""
+        codes = label_codes(first[name], classes) + 1
+        sizes, sums = (np.bincount(codes, each, len(classes) + 1)[1:] for each in (None, anchor))
+        return tuple(classes[index] for index in np.lexsort([sums, sizes]))
+
+    return replace(encoder, classes={name: by_content(name, classes) for name, classes in encoder.classes.items()})
+
+
+def _check_labels_match(name: Hashable, *columns: pd.Series) -> None:
+    first, second = ({label_text(label): label for label in column.dropna().unique()} for column in columns)
+    if first.keys().isdisjoint(second):
+        raise InputError(
+            f"Column {listing([name])} holds {listing(sorted(first.values(), key=str))} in the first study, but "
+            f"{listing(sorted(second.values(), key=str))} in the second. Code it in one way."
+        )
+    if lacking := [first[text] for text in sorted(first.keys() - second)]:
+        warn(f"The second study has no row where {listing([name])} is {listing(lacking)}. Check the spelling.")
+
+
+def _check_size(encoders: Sequence[Encoder], n_rows: int) -> None:
+    widths = {name: len(group) for each in encoders for name, group in zip(each.names, each.groups, strict=True)}
+    total, limit = sum(widths.values()), min(MOST_COLUMNS, MOST_CELLS // n_rows)
+    if total > limit:
+        raise InputError(
+            f"There are {total:,} columns, counting one for each label, and the limit at {n_rows:,} rows is {limit}. "
+            f"Use fewer columns, or merge labels: {listing([max(widths, key=widths.__getitem__)])} has the most."
+        )
+
+
+def _encode(encoder: Encoder | None, frame: pd.DataFrame, what: str) -> Variables:
+    if encoder is None:
+        return Variables(np.empty((len(frame), 0)), ())
+    return Variables(encoder(frame[list(encoder.names)], what), tuple(map(len, encoder.groups)))
+
+
+def _weights(frame: pd.DataFrame, name: Hashable | None, what: str) -> Array:
+    if name is None or name not in frame:
+        return np.ones(len(frame))
+    weights = numbers(frame[name], what)
+    if not (weights >= 0).all() or not weights.any():
+        raise InputError(f"The weights {listing([name])} of {what} must be 0 or more, and not all 0. Correct them.")
+    return np.asarray(weights / weights.mean())
 
 
 def _clusters(frame: pd.DataFrame, name: Hashable | None, what: str) -> Indices | None:
     if name is None or name not in frame:
         return None
+    if frame[name].isna().any():
+        raise InputError(f"Column {listing([name])} of {what} has blanks, so those rows have no group. Leave them out.")
     codes, found = pd.factorize(frame[name].astype(str), sort=True)
     if len(found) < 3:
         raise InputError(
@@ -151,11 +323,9 @@ def _clusters(frame: pd.DataFrame, name: Hashable | None, what: str) -> Indices 
     return np.asarray(codes)
 
 
-def _sorted(
-    parts: list[Variables], outcome: Array, clusters: Indices | None
-) -> tuple[list[Variables], Array, Indices | None]:
+def _sorted(study: Study) -> Study:
     """Sorted rows make every sample that is drawn later independent of the order in the file."""
-    keys = [*(column for part in parts for column in part.points.T), np.nan_to_num(outcome)]
-    order = np.lexsort(keys if clusters is None else [clusters, *keys])
-    renumbered = None if clusters is None else pd.factorize(clusters[order])[0]
-    return [part.take(order) for part in parts], outcome[order], renumbered
+    parts = (study.treatment, study.adjust, study.frontdoor, study.mediators)
+    keys = [study.weights, np.nan_to_num(study.outcome), *(column for part in parts for column in part.points.T)]
+    study = study.take(np.lexsort(keys if study.clusters is None else [study.clusters, *keys]))
+    return study if study.clusters is None else replace(study, clusters=pd.factorize(study.clusters)[0])

@@ -1,18 +1,22 @@
 """An estimate in words, with all that it rests on."""
 
-from typing import Any
+import textwrap
 
+import numpy as np
 import pandas as pd
 
-from meanprocess.causal._analysis import Analysis
-from meanprocess.causal._effect import Effect
-from meanprocess.causal._mixture import SOURCES, Answers, Mixture
-from meanprocess.causal._roles import Roles, joined
-from meanprocess.causal._treatment import shown
-from meanprocess.causal._wording import paragraph
-from meanprocess.process import Normal
+from meanprocess.causal._analysis import Analysis, Borrowing
+from meanprocess.causal._effect import SOURCES, Answers, Effect
+from meanprocess.causal._mixture import Estimand, Mixture
+from meanprocess.causal._variables import Specification, joined
+from meanprocess.process import GAUSSIAN, Normal
 
 BYPASS_LEVEL = 0.05
+_POPULATIONS = {
+    "treated": "the treated (ATT)",
+    "controls": "the controls (ATC)",
+    "overlap": "those who could have had either (ATO)",
+}
 
 
 class Summary(str):
@@ -22,28 +26,48 @@ class Summary(str):
         return str(self)
 
 
-def summarise(mixture: Mixture, pairs: list[list[Any]], graphs: pd.DataFrame | None, level: float) -> Summary:
-    analysis = mixture.leading
-    blocks = [_heading(analysis, several=len(mixture.analyses) > 1)]
-    blocks += [_contrast(mixture, pair, graphs, level) for pair in pairs]
+def paragraph(text: str, *, bullet: bool = False) -> str:
+    first, rest = ("  - ", "    ") if bullet else ("", "")
+    return textwrap.fill(text, 100, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
+
+
+def summarise(mixture: Mixture, estimands: list[Estimand], graphs: pd.DataFrame | None, level: float) -> Summary:
+    blocks = [_heading(mixture.leading, several=len(mixture.analyses) > 1)]
+    blocks += [_contrast(mixture, estimand, graphs, level) for estimand in estimands]
     blocks.append(["Assumed:", *(paragraph(line, bullet=True) for line in _assumptions(mixture))])
     return Summary("\n\n".join("\n".join(block) for block in blocks))
 
 
+def title(analysis: Analysis) -> str:
+    spec = analysis.spec
+    through = f", through {joined(spec.mediators)}" if spec.mediators else ""
+    return f"Effect of {joined(spec.treatments)} on {spec.outcome}{through}"
+
+
 def _heading(analysis: Analysis, *, several: bool) -> list[str]:
-    roles, first, second = analysis.roles, analysis.studies.first, analysis.studies.second
-    through = f", through {joined(roles.mediators)}" if roles.mediators else ""
-    lines = [f"Effect of {roles.treatment} on {roles.outcome}{through}"]
-    for name, study in {"First study" if second else "One study": first, "Second study": second}.items():
+    spec, studies = analysis.spec, analysis.studies
+    lines = [title(analysis)]
+    for name, study in {
+        "First study" if studies.second else "One study": studies.first,
+        "Second study": studies.second,
+    }.items():
         if study:
-            groups = "" if study.clusters is None else f" in {study.clusters.max() + 1:,} groups by {roles.groups}"
-            lines.append(f"  {name}: {len(study.outcome):,} rows{groups}")
-    return [*lines, f"  Method: {analysis.settings.method}, {'mixed over graphs' if several else roles.strategy}"]
+            line = f"  {name}: {len(study):,} rows"
+            if study.clusters is not None:
+                line += f" in {study.clusters.max() + 1:,} groups by {spec.groups}"
+            if np.ptp(study.weights):
+                line += f", weighted by {spec.weights} and worth {len(study) / np.mean(study.weights**2):,.0f}"
+            if blanks := study.adjust.blanks():
+                line += f", {np.count_nonzero(sum(blanks)):,} with blank covariates"
+            lines.append(line)
+    likelihood = "" if studies.family == GAUSSIAN else f", {studies.family.name.capitalize()} likelihood"
+    method = f"Method: {spec.method}{likelihood}, {'mixed over graphs' if several else spec.strategy}"
+    return [*lines, textwrap.fill(method, 100, initial_indent="  ", subsequent_indent="    ")]
 
 
-def _contrast(mixture: Mixture, pair: list[Any], graphs: pd.DataFrame | None, level: float) -> list[str]:
-    roles, answers = mixture.leading.roles, mixture.contrast(*pair)
-    effect = answers.effects[0]
+def _contrast(mixture: Mixture, estimand: Estimand, graphs: pd.DataFrame | None, level: float) -> list[str]:
+    analysis, answers, (pair, among, ratio) = mixture.leading, mixture.contrast(estimand), estimand
+    spec, effect = analysis.spec, answers.effect
 
     def stated(estimate: Effect | Normal) -> str:
         if not answers.has_spread:
@@ -51,19 +75,40 @@ def _contrast(mixture: Mixture, pair: list[Any], graphs: pd.DataFrame | None, le
         lower, upper = estimate.interval(level)
         return f"{estimate.mean:.4g} (sd {estimate.std:.3g}; {100 * level:.4g}% interval {lower:.4g} to {upper:.4g})"
 
-    lines = [f"{roles.treatment} = {shown(pair[0])} against {shown(pair[1])}: {stated(effect)}"]
-    if roles.mediators:
+    whom = "" if among is None else f", among {_POPULATIONS[among] if isinstance(among, str) else 'the rows given'}"
+    lines = [f"{mixture.treatment.stated(pair)}{whom}{', as a ratio' if ratio else ''}: {stated(effect)}"]
+    if any(each.overlap.propensities for each in mixture.analyses):
+        verdict = (
+            f". POOR OVERLAP, by {joined(mixture.adjusted.overlap.separators())}: see among="
+            if answers.lacks_overlap.item()
+            else ""
+        )
+        lines.append(f"  Units with no like at one of the doses: {answers.unmatched.item():.0%}{verdict}")
+    if spec.mediators:
         lines += _sources(answers)
         verdict = ", which drives the answer" if answers.shifted.item() else ""
-        lines.append(f"  Mediator values outside the second study: {answers.unsupported.item():.0%}{verdict}")
-    if direct := mixture.leading.direct_effect(*pair):
-        lines.append(f"  Missed by the mediators, in the rows that have {roles.outcome}: {stated(direct)}")
+        lines.append(f"  Mediator values outside the second study: {answers.outside.item():.0%}{verdict}")
+    elif analysis.studies.second and (borrowing := analysis.borrowing(pair, analysis.population(among, pair))):
+        lines += _borrowed(borrowing, len(analysis.studies.first))
+        if borrowing.disagreement:
+            lines.append(
+                f"  The records alone disagree with the trial's difference by {stated(borrowing.disagreement)}"
+            )
+    if direct := analysis.direct_effect(pair):
+        lines.append(f"  Missed by the mediators, in the rows that have {spec.outcome}: {stated(direct)}")
     if graphs is not None and len(graphs) > 1:
         parts = iter(effect.parts)
         for graph in graphs.itertuples():
             own = f"{graph.strategy}: {stated(next(parts))}" if graph.weight else f"dropped (p = {graph.pvalue:.2g})"
             lines.append(f"  Graph {graph.Index}, weight {graph.weight:.2f}, {own}")
     return lines
+
+
+def _borrowed(borrowing: Borrowing, n_rows: int) -> list[str]:
+    if (share := borrowing.share) < 0.01:
+        return ["  Borrowed from the records: nothing, as they do not help to predict the trial's outcomes"]
+    worth = n_rows * share / (1 - share)
+    return [f"  Borrowed from the records: {share:.0%} less variance, as from {worth:,.0f} more rows of the trial"]
 
 
 def _sources(answers: Answers) -> list[str]:
@@ -76,31 +121,37 @@ def _sources(answers: Answers) -> list[str]:
 
 
 def _assumptions(mixture: Mixture) -> list[str]:
-    roles, bypass = mixture.leading.roles, mixture.leading.bypass
-    lines = list(dict.fromkeys(_no_confounding(each.roles) for each in mixture.analyses))
+    spec, bypass, studies = mixture.leading.spec, mixture.leading.bypass, mixture.leading.studies
+    lines = list(dict.fromkeys(_no_confounding(each.spec) for each in mixture.analyses))
     if len(lines) > 1:
         lines = ["One of these holds: " + " Or: ".join(lines)]
-    if roles.mediators:
-        mediators = joined(roles.mediators)
+    if spec.mediators:
+        mediators = joined(spec.mediators)
         evidence = "Two separate studies cannot show this."
         if bypass:
             verdict = "CONTRADICT" if bypass.pvalue < BYPASS_LEVEL else "do not contradict"
             evidence = f"The {bypass.n_rows:,} rows that have both {verdict} this (p = {bypass.pvalue:.2g})."
-        given = f" given {joined(roles.shared)}," if roles.shared else ""
+        given = f" given {joined(spec.shared)}," if spec.shared else ""
         lines += [
-            f"{roles.treatment} acts on {roles.outcome} only through {mediators}. {evidence}",
-            f"The relation of {roles.outcome} to {mediators} is{given} free of confounding and alike in both studies.",
+            f"{mixture.treatment.name} acts on {spec.outcome} only through {mediators}. {evidence}",
+            f"The relation of {spec.outcome} to {mediators} is{given} free of confounding and alike in both studies.",
         ]
-    units = "Rows" if roles.groups is None else f"Groups by {roles.groups}"
+    elif studies.second:
+        lines.append(
+            "That holds in the first study, which sets the effect and the population. The second may be confounded."
+        )
+    if any(study and study.adjust.blanks() for study in (studies.first, studies.second)):
+        lines.append(f"Whether a covariate is blank depends neither on its own value nor on {spec.outcome}.")
+    units = "Rows" if spec.groups is None else f"Groups by {spec.groups}"
     return [*lines, f"{units} are independent, and stand for the people or things that you care about."]
 
 
-def _no_confounding(roles: Roles) -> str:
-    treatment, response = roles.treatment, joined(roles.mediators or [roles.outcome])
-    if roles.inert:
-        return f"{treatment} has no effect on {roles.outcome}."
-    if roles.frontdoor:
-        return f"{treatment} acts on {response} only through {joined(roles.frontdoor)}, which has no hidden confounder."
-    if roles.adjust:
-        return f"Nothing but {joined(roles.adjust)} confounds {treatment} and {response}."
+def _no_confounding(spec: Specification) -> str:
+    treatment, response = joined(spec.treatments), joined(spec.mediators or [spec.outcome])
+    if spec.inert:
+        return f"{treatment} has no effect on {spec.outcome}."
+    if spec.frontdoor:
+        return f"{treatment} acts on {response} only through {joined(spec.frontdoor)}, which has no hidden confounder."
+    if spec.adjust:
+        return f"Nothing but {joined(spec.adjust)} confounds {treatment} and {response}."
     return f"Nothing confounds {treatment} and {response}, as in a randomised trial."

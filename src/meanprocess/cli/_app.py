@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 import meanprocess
-from meanprocess.cli import _causal, _demo, _downscale, _summaries, _test, _validate
+from meanprocess.cli import _check_graph, _demo, _downscale, _effect, _suggest, _summaries, _test, _validate
 from meanprocess.cli._console import note
 from meanprocess.errors import InputError, MeanprocessWarning
 
@@ -23,7 +23,9 @@ app.command()(_downscale.downscale)
 app.command()(_validate.validate)
 app.command()(_summaries.aggregate)
 app.command()(_summaries.exceedance)
-app.add_typer(_causal.app)
+app.command()(_effect.effect)
+app.command()(_suggest.suggest)
+app.command("check-graph")(_check_graph.check_graph)
 app.add_typer(_test.app, name="test")
 
 # Typer does not export the class that all its usage errors share.

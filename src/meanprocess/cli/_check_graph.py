@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from meanprocess.cli import _causal_model as shared
+from meanprocess.cli import _causal as shared
 from meanprocess.cli import _flags
 from meanprocess.cli._console import note
 from meanprocess.errors import listing
@@ -16,14 +16,14 @@ def check_graph(
     data: Annotated[str, typer.Argument(help="A table with a column for each recorded node.")],
     alpha: Annotated[float, typer.Option(help="The chance of rejecting anything in a true graph.")] = 0.05,
     labels: shared.Labels = None,
-    missing: shared.Missing = "raise",
+    missing: Annotated[str, typer.Option(help="For rows with missing values: raise, or drop.")] = "raise",
     output: shared.TableOutput = None,
     seed: _flags.Seed = 0,
     workers: _flags.Workers = None,
     encoding: _flags.Encoding = "utf-8-sig",
 ) -> None:
     """Test each independence that a causal graph implies among the columns of a table."""
-    from meanprocess.causal import _graph_check
+    from meanprocess import causal
     from meanprocess.io import TABLE_OUTPUTS, print_table, read_table, split_sheet, write_table
 
     inputs = [None if shared.is_graph_text(graph) else graph, split_sheet(data)[0]]
@@ -32,9 +32,7 @@ def check_graph(
         codes = _flags.listed(labels)
         study = read_table(data, codes, optional=nodes, labels=codes, encoding=encoding)
         with shared.naming_files({"the data": data}):
-            table = _graph_check.check_graph(
-                text, study, alpha=alpha, missing=missing, random_state=seed, n_jobs=workers
-            )
+            table = causal.check_graph(text, study, alpha=alpha, missing=missing, random_state=seed, n_jobs=workers)
         if draft:
             write_table(table, draft)
     if absent := [node for node in nodes if node not in study]:

@@ -1,6 +1,7 @@
 """A few points that represent or span a sample, and coordinates for embeddings in their span."""
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from meanprocess._types import Array, Indices
 from meanprocess.embeddings._batch import Embeddings
@@ -9,6 +10,7 @@ from meanprocess.kernels import Kernel
 from meanprocess.linalg import DenseFactor, pivoted_cholesky
 
 _CANDIDATES = 4000
+_FEWEST_CANDIDATES, _REFERENCES = 600, 64
 
 
 def even_rows(points: Array, count: int) -> Indices:
@@ -37,21 +39,24 @@ def herd(kernel: Kernel, target: Embeddings, count: int) -> Indices:
     return rows[chosen]
 
 
-def choose_landmarks(points: Array, count: int, kernel: Kernel | None = None) -> Array:
+def choose_landmarks(points: Array, count: int, kernel: Kernel | None = None, *, enough: float = 1e-8) -> Array:
     """Up to `count` distinct points, each the farthest from those before it.
 
     Landmarks drawn at random miss the thin parts of a sample, which is where questions are often asked.
-    With a fitted `kernel`, distance is its own, so that no landmark is spent on an idle column.
+    With a fitted `kernel`, distance is its own, so that no landmark is spent on an idle column, and the choice
+    stops once the variance that they leave out is nowhere above `enough`.
     The choice does not depend on the order of the rows.
 
     >>> choose_landmarks(np.array([[0.0], [4.0], [5.0], [5.0], [9.0]]), 3).ravel()
     array([5., 0., 9.])
     """
     if kernel is not None:
-        # Far-flung candidates reach the thin places, and a fair sample the bulk.
-        pool = np.vstack([choose_landmarks(points, count), points[even_rows(points, 4 * count)]])
-        _, pivots = pivoted_cholesky(kernel.diag(pool), lambda row: kernel(pool[[row]], pool)[0], rank=count)
-        return pool[pivots]
+        pool = _candidates(points, max(count, _FEWEST_CANDIDATES))
+        gram = inner(kernel, Embeddings(pool))
+        # Rounded, so that ties fall the same way in any units.
+        diagonal = np.diag(gram).round(12)
+        tolerance = float(np.clip(enough / max(diagonal.max(), 1e-300), 1e-12, 0.5))
+        return pool[pivoted_cholesky(diagonal, gram.__getitem__, rank=count, tolerance=tolerance)[1]]
     by_column = np.ascontiguousarray(points[np.lexsort(points.T.round(9))].T)
 
     def squared_distance(point: Array) -> Array:
@@ -64,6 +69,16 @@ def choose_landmarks(points: Array, count: int, kernel: Kernel | None = None) ->
         chosen.append(int(gap.argmax()))
         np.minimum(gap, squared_distance(by_column[:, chosen[-1]]), out=gap)
     return by_column[:, chosen].T
+
+
+def _candidates(points: Array, count: int) -> Array:
+    """A fair sample for the bulk, and the `count` rows that lie farthest from it for the thin places."""
+    ordered = points[even_rows(points, len(points))]
+    if len(points) <= 2 * count:
+        return ordered
+    fair = np.linspace(0, len(points) - 1, count).astype(np.intp)
+    gap = KDTree(ordered[fair[:: count // _REFERENCES]]).query(ordered)[0].round(9)
+    return ordered[np.union1d(fair, np.argsort(-gap, kind="stable")[:count])]
 
 
 class Nystroem:

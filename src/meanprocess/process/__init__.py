@@ -1,28 +1,53 @@
 """The one Gaussian process, observed and queried through embeddings. Internal: use the top-level names."""
 
-from meanprocess.process._likelihoods import Bernoulli, Likelihood, Poisson, fit_sites
+from meanprocess.process._likelihoods import (
+    BERNOULLI,
+    GAUSSIAN,
+    POISSON,
+    Bernoulli,
+    Family,
+    Likelihood,
+    Poisson,
+    fit_sites,
+)
 from meanprocess.process._noise import Noise
 from meanprocess.process._normal import Normal
 from meanprocess.process._posterior import Posterior
 from meanprocess.process._prior import Process
-from meanprocess.process._regression import conditional_weights, learn_from_rows, sized_for
+from meanprocess.process._regression import (
+    LandmarkPosterior,
+    Sample,
+    conditional_weights,
+    learn_from_rows,
+    regress,
+    sized_for,
+    stratified_rows,
+)
 from meanprocess.process._search import Batch, learn, maximize
 from meanprocess.process._variational import VariationalProcess
 
 __all__ = [
+    "BERNOULLI",
+    "GAUSSIAN",
+    "POISSON",
     "Batch",
     "Bernoulli",
+    "Family",
+    "LandmarkPosterior",
     "Likelihood",
     "Noise",
     "Normal",
     "Poisson",
     "Posterior",
     "Process",
+    "Sample",
     "VariationalProcess",
     "conditional_weights",
     "fit_sites",
     "learn",
     "learn_from_rows",
     "maximize",
+    "regress",
     "sized_for",
+    "stratified_rows",
 ]

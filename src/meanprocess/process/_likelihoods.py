@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from meanprocess._types import Array
 
 _NODES, _WEIGHTS = hermegauss(15)
 _WEIGHTS /= _WEIGHTS.sum()
 _MOST_STEPS = 50
+_HIGHEST_LOG = 50.0
 
 
 class Sites(NamedTuple):
@@ -47,7 +48,7 @@ class Poisson(Likelihood):
     exposure: Array | float = 1.0
 
     def slopes(self, mean: Array, variance: Array) -> tuple[Array, Array]:
-        expected = self.exposure * np.exp(np.minimum(mean + variance / 2, 50))
+        expected = self.exposure * _exp(mean + variance / 2)
         return self.cases - expected, expected
 
 
@@ -58,8 +59,35 @@ class Bernoulli(Likelihood):
     events: Array
 
     def slopes(self, mean: Array, variance: Array) -> tuple[Array, Array]:
-        chance = expit(mean[..., None] + np.sqrt(variance)[..., None] * _NODES)
-        return self.events - chance @ _WEIGHTS, (chance * (1 - chance)) @ _WEIGHTS
+        nodes, weights = (_NODES, _WEIGHTS) if variance.any() else (np.zeros(1), np.ones(1))
+        chance = expit(mean[..., None] + np.sqrt(variance)[..., None] * nodes)
+        return self.events - chance @ weights, _bernoulli_variance(chance) @ weights
+
+
+class Family(NamedTuple):
+    """A kind of response in a generalised linear model, with its canonical link.
+
+    `mean` undoes `link`. `slope` is its derivative, given the mean, and so the response's variance too.
+    """
+
+    name: str
+    link: Callable[[Array], Array]
+    mean: Callable[[Array], Array]
+    slope: Callable[[Array], Array]
+    likelihood: Callable[[Array], Likelihood] | None
+
+
+def _exp(latent: Array) -> Array:
+    return np.asarray(np.exp(np.minimum(latent, _HIGHEST_LOG)))
+
+
+def _bernoulli_variance(chance: Array) -> Array:
+    return chance * (1 - chance)
+
+
+GAUSSIAN = Family("gaussian", np.asarray, np.asarray, np.ones_like, None)
+BERNOULLI = Family("bernoulli", logit, expit, _bernoulli_variance, Bernoulli)
+POISSON = Family("poisson", np.log, _exp, np.asarray, Poisson)
 
 
 def fit_sites(

@@ -1,16 +1,28 @@
 """Regression at any size: learn on a subsample, then see all rows through landmarks."""
 
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
-from meanprocess._types import Array
-from meanprocess.embeddings import Embeddings, choose_landmarks, even_rows, inner
+from meanprocess._threads import thread_map, threads
+from meanprocess._types import Array, Indices
+from meanprocess.embeddings import Embeddings, Nystroem, choose_landmarks, even_rows, inner, squared_norms
+from meanprocess.kernels import Kernel
+from meanprocess.linalg import DenseFactor, eigen
+from meanprocess.process._likelihoods import BERNOULLI, GAUSSIAN, Family, Sites, fit_sites
 from meanprocess.process._noise import Noise
 from meanprocess.process._posterior import Posterior
 from meanprocess.process._prior import Process
 from meanprocess.process._search import Batch, learn
 from meanprocess.process._variational import VariationalProcess
+
+# The width of the prior on each log parameter, which keeps small samples from extreme kernels.
+_PRIOR_SPREAD = 2.5
+_CHUNK_ROWS, _KEPT_ENTRIES = 4096, 2e7
+# The pooled noise counts for this many rows against each row's own residual.
+_POOLED_ROWS = 100
 
 
 def learn_from_rows(
@@ -21,16 +33,37 @@ def learn_from_rows(
     *,
     rows: int = 400,
     batches: int = 1,
-    spread: Array | float = 2.5,
+    spread: Array | float = _PRIOR_SPREAD,
     tolerance: float = 0.05,
 ) -> Process:
     """Learn on up to `batches` independent sets of `rows`, which need no seed and no row order. Noise is diagonal."""
-    chosen = even_rows(np.column_stack([points, values]), rows * batches)
-    count, dealt = -(-chosen.size // rows), []
-    for some in (chosen[start::count] for start in range(count)):
+    dealt = []
+    for some in _dealt(even_rows(np.column_stack([points, values]), rows * batches), rows):
         known, *parts = (np.broadcast_to(term, len(points))[some] for term in (noise.known, *noise.parts))
         dealt.append(Batch(Embeddings(points[some]), values[some], replace(noise, known=known, parts=tuple(parts))))
     return learn(process, dealt, spread=spread, tolerance=tolerance)[0]
+
+
+def _dealt(chosen: Indices, rows: int, clusters: Indices | None = None) -> list[Indices]:
+    """Batches of up to `rows` that are alike, or else that keep clusters together."""
+    count = -(-chosen.size // rows)
+    if clusters is None:
+        return [chosen[start::count] for start in range(count)]
+    return np.array_split(chosen[np.argsort(clusters[chosen], kind="stable")], count)
+
+
+def stratified_rows(points: Array, strata: Indices, count: int) -> Indices:
+    """Up to `count` rows, shared as equally between the strata as their sizes allow, so that a rare one is kept.
+
+    >>> np.bincount(np.repeat([0, 1], [97, 3])[stratified_rows(np.zeros((100, 1)), np.repeat([0, 1], [97, 3]), 10)])
+    array([7, 3])
+    """
+    members = sorted((np.flatnonzero(strata == each) for each in np.unique(strata)), key=len)
+    chosen: list[Indices] = []
+    for done, rows in enumerate(members):
+        share = max(1, (count - sum(map(len, chosen))) // (len(members) - done))
+        chosen.append(rows[even_rows(points[rows], share)])
+    return np.concatenate(chosen)
 
 
 def sized_for(process: Process, points: Array, *, most_exact: int = 2000, landmarks: int = 400) -> Process:
@@ -47,3 +80,250 @@ def conditional_weights(posterior: Posterior, at: Embeddings) -> Array:
     They are k(at, x) (K + Σ)⁻¹, which is what the posterior mean applies to any values. The posterior must be exact.
     """
     return inner(posterior.kernel, at, posterior.basis) @ posterior.reduction.T @ posterior.reduction
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Rows to regress, which are visited a chunk at a time.
+
+    Attributes
+    ----------
+    points : ndarray of shape (n_rows, n_columns)
+    values : callable
+        Gives some rows' values, as the first column of a matrix. The next `n_uncertain` columns are a root of their
+        covariance, if they are estimates. Those and any others go through the same linear map as the values do.
+    at : callable
+        Gives the embeddings at which some rows observe the function. `points` are their means.
+    noise_parts : tuple of ndarrays of shape (n_rows,)
+        Noise that only some rows have, each of a size to be learned.
+    strata : ndarray of shape (n_rows,)
+        Kinds of row, such as arms, of which the search must see enough.
+    weights : ndarray of shape (n_rows,)
+        Sampling weights, with a mean of 1.
+    clusters : ndarray of shape (n_rows,), optional
+        Numbered from zero with no gaps.
+    """
+
+    points: Array
+    values: Callable[[Indices], Array]
+    n_uncertain: int
+    at: Callable[[Indices], Embeddings]
+    noise_parts: tuple[Array, ...]
+    strata: Indices
+    weights: Array
+    clusters: Indices | None
+
+
+@dataclass(frozen=True, eq=False)
+class LandmarkPosterior:
+    """f = `level` + the coordinates in `span` × the first column of `weights`, whose covariance has the `root`.
+
+    `weights` has a column for each of the values'. `values` and `residuals` are the rows' own, on the scale of the
+    mean.
+    """
+
+    span: Nystroem
+    level: float
+    weights: Array
+    root: Array
+    values: Array
+    residuals: Array
+
+    @property
+    def alpha(self) -> Array:
+        """f's coefficients on the kernel at the landmarks."""
+        return self.weights[:, 0] @ self.span.factor.whitener
+
+    def mean(self, points: Array) -> Array:
+        function = Embeddings(self.span.landmarks.points, self.alpha[None])
+        return self.level + inner(self.span.kernel, function, Embeddings(points)).ravel()
+
+
+@threads()
+def regress(
+    kernel: Kernel,
+    sample: Sample,
+    family: Family = GAUSSIAN,
+    *,
+    rows: int = 256,
+    batches: int = 4,
+    landmarks: int = 400,
+    used_at: Array | None = None,
+) -> LandmarkPosterior:
+    """Learn the kernel on `batches` sets of `rows`, and condition on every row, with sandwich errors.
+
+    Memory does not grow with rows × landmarks. The landmarks also span the points `used_at`.
+    """
+    chosen = stratified_rows(sample.points, sample.strata, rows * batches)
+    process, noise = _learn(kernel, sample, family, _dealt(chosen, rows, sample.clusters))
+    everywhere = sample.points if used_at is None else np.vstack([sample.points, used_at])
+    # What the landmarks leave out need only be small beside what the rows leave uncertain.
+    typical = float(np.min(noise) / family.slope(family.mean(np.array(process.mean))))
+    enough = typical * np.clip(2 / len(sample.points), 3e-4, 3e-3)
+    span = Nystroem(process.kernel, choose_landmarks(everywhere, landmarks, process.kernel, enough=enough))
+    return _condition(_Projection(span, sample, noise), family)
+
+
+def _is_binary(family: Family, values: Array) -> bool:
+    """Only a yes or no has a variance that its mean fixes. Any other response has a dispersion to learn."""
+    return family == BERNOULLI and bool(np.isin(values, (0, 1)).all())
+
+
+def _level(family: Family, values: Array) -> float:
+    """Half an event is added, so that the link is finite."""
+    return 0.0 if family == GAUSSIAN else float(family.link((values.sum() + 0.5) / (values.size + 1)))
+
+
+def _learn(kernel: Kernel, sample: Sample, family: Family, dealt: list[Indices]) -> tuple[Process, Array]:
+    """The process, and each row's noise as a multiple of the family's variance."""
+    tables = [sample.values(rows)[:, : 1 + sample.n_uncertain] for rows in dealt]
+    seen, clusters = np.concatenate([table[:, 0] for table in tables]), sample.clusters
+    binary, level = _is_binary(family, seen), _level(family, seen)
+    parts = () if binary else (np.ones(len(sample.points)), *sample.noise_parts)
+    scales = () if binary else (0.2 if family == GAUSSIAN else 1.0, *[0.02] * len(sample.noise_parts))
+    start = Process(kernel, noise_scales=scales if clusters is None else (*scales, 0.02))
+
+    def observed(rows: Indices, table: Array, guess: Process) -> Batch:
+        at = Embeddings(sample.points[rows])
+        together = () if clusters is None else (np.equal.outer(clusters[rows], clusters[rows]).astype(np.float64),)
+
+        def noise(variance: Array) -> Noise:
+            return Noise(binary * variance, (*(part[rows] * variance for part in parts), *together))
+
+        if family.likelihood is None:
+            return Batch(at, _thinned(table), noise(np.ones(rows.size)), 1)
+        gram = inner(guess.kernel, at)
+
+        def smooth(sites: Sites) -> tuple[Array, Array]:
+            error = noise(sites.variance).covariance(guess.noise_scales, rows.size)
+            factor = DenseFactor(gram + (np.diag(error) if error.ndim == 1 else error))
+            return level + gram @ factor.solve(sites.values - level), np.zeros(rows.size)
+
+        sites = fit_sites(family.likelihood(table[:, 0]), smooth, np.full(rows.size, level), tolerance=0.05)
+        working = _working(table, sites.values - level, sites.variance)
+        return Batch(at, _thinned(working), noise(sites.variance), 1)
+
+    # The sites depend on the kernel, so they are found again once it is roughly known.
+    process = start
+    for tolerance in (0.1,) if family.likelihood is None else (0.5, 0.1):
+        found = [observed(rows, table, process) for rows, table in zip(dealt, tables, strict=True)]
+        process = learn(start, found, spread=_PRIOR_SPREAD, tolerance=tolerance)[0]
+    sizes = process.noise_scales
+    total = Noise(float(binary), parts).covariance(sizes[: len(parts)], len(sample.points))
+    # Clusters are taken as noise here, and the sandwich allows for them.
+    return replace(process, mean=level), total + (sizes[-1] if clusters is not None and family == GAUSSIAN else 0)
+
+
+def _thinned(roots: Array) -> Array:
+    """Fewer columns with the same outer product. The evidence is then averaged over what the values might be."""
+    if roots.shape[1] <= 16:
+        return roots
+    spectrum, directions = eigen(roots.T @ roots)
+    return np.asarray(roots @ directions[:, spectrum > 1e-5 * spectrum[-1]])
+
+
+class _Projection:
+    """A sample in the landmarks' coordinates, a chunk at a time. A cluster's rows follow each other."""
+
+    def __init__(self, span: Nystroem, sample: Sample, noise: Array) -> None:
+        count = len(sample.points)
+        order = np.arange(count) if sample.clusters is None else np.argsort(sample.clusters, kind="stable")
+        self.span, self.sample, self._noise = span, sample, noise
+        self.chunks = np.array_split(order, -(-count // _CHUNK_ROWS))
+        self._kept: dict[int, tuple[Array, Array]] | None = {} if count * len(span.landmarks) <= _KEPT_ENTRIES else None
+
+    def map(self, work: Callable[[Indices, Array, Array], Array], sites: Sites) -> Iterator[Array]:
+        """Apply `work` to each chunk's rows, their coordinates, and the variances of their noise."""
+
+        def visit(number: int) -> Array:
+            rows = self.chunks[number]
+            found = (self._kept or {}).get(number) or self._project(rows)
+            if self._kept is not None:
+                self._kept[number] = found
+            # What the landmarks leave out acts as noise.
+            return work(rows, found[0], self._noise[rows] * sites.variance[rows] + found[1])
+
+        return thread_map(visit, range(len(self.chunks)))
+
+    def _project(self, rows: Indices) -> tuple[Array, Array]:
+        at = self.sample.at(rows)
+        found = self.span(at)
+        return found, (squared_norms(self.span.kernel, at) - np.einsum("ij,ij->i", found, found)).clip(min=0)
+
+    def solve(self, observed: Callable[[Indices], Array], sites: Sites) -> tuple[DenseFactor, Array]:
+        """The weights' posterior precision, and their mean for each of the columns `observed`."""
+
+        def summed(rows: Indices, coordinates: Array, variance: Array) -> Array:
+            scale = np.sqrt(self.sample.weights[rows] / variance)[:, None]
+            scaled = coordinates * scale
+            return np.hstack([scaled.T @ scaled, (scaled * scale).T @ observed(rows)])
+
+        sums, size = reduce(np.add, self.map(summed, sites)), len(self.span.landmarks)
+        factor = DenseFactor(np.eye(size) + sums[:, :size])
+        return factor, factor.solve(sums[:, size:])
+
+    def gathered(self, by_chunk: Iterable[Array]) -> Array:
+        values = np.empty(len(self.sample.points))
+        values[np.concatenate(self.chunks)] = np.concatenate(list(by_chunk))
+        return values
+
+
+def _condition(data: _Projection, family: Family) -> LandmarkPosterior:
+    sample, count = data.sample, len(data.sample.points)
+    values, residuals, level = np.empty(count), np.empty(count), 0.0
+    sites = Sites(values, np.ones(count))
+
+    def smooth(sites: Sites) -> tuple[Array, Array]:
+        weights = data.solve(lambda rows: sites.values[rows, None] - level, sites)[1][:, 0]
+        return level + data.gathered(data.map(lambda _, found, __: found @ weights, sites)), np.zeros(count)
+
+    def observed(rows: Indices) -> Array:
+        table = sample.values(rows)
+        values[rows] = table[:, 0]
+        return table if family.likelihood is None else _working(table, sites.values[rows] - level, sites.variance[rows])
+
+    if family.likelihood is not None:
+        values[:] = data.gathered(sample.values(rows)[:, 0] for rows in data.chunks)
+        level = _level(family, values)
+        sites = fit_sites(family.likelihood(values), smooth, np.full(count, level))
+    factor, weights = data.solve(observed, sites)
+
+    # A residual tells of its row's variance as far as the row holds information: a zero where events are rare does not.
+    trust = np.full(count, 0.0 if _is_binary(family, values) else count / (count + _POOLED_ROWS))
+    trust /= 1 if family == GAUSSIAN else 1 + 0.1 * sites.variance
+
+    def scores(rows: Indices, coordinates: Array, variance: Array) -> Array:
+        """Each row's pull on the whitened weights, enlarged for what the fit has already absorbed."""
+        latent, whitened = level + coordinates @ weights[:, 0], coordinates @ factor.whitener.T
+        residuals[rows], precision = values[rows] - family.mean(latent), sample.weights[rows] / variance
+        leverage = precision * np.einsum("ij,ij->i", whitened, whitened)
+        error = (sites.values[rows] - latent) / np.sqrt((1 - leverage).clip(min=0.05))
+        if sample.clusters is None:
+            error = np.sqrt(trust[rows] * error**2 + (1 - trust[rows]) * variance)
+        whitened *= (precision * error)[:, None]
+        return whitened
+
+    if sample.clusters is None:
+        scatter = reduce(np.add, data.map(lambda *chunk: (pulls := scores(*chunk)).T @ pulls, sites))
+    else:
+        scatter = _cluster_scatter(data.map(scores, sites), [sample.clusters[rows] for rows in data.chunks])
+    # The covariance is the prior's share plus the scatter of the pulls, taken as they really scatter: the sandwich.
+    root = factor.whitener.T @ DenseFactor(factor.whitener @ factor.whitener.T + scatter).lower
+    return LandmarkPosterior(data.span, level, weights, root, values, residuals)
+
+
+def _working(table: Array, values: Array, variance: Array) -> Array:
+    """The sites' values, and the other columns as they would move those."""
+    return np.column_stack([values, table[:, 1:] * variance[:, None]])
+
+
+def _cluster_scatter(scores: Iterable[Array], clusters: Sequence[Indices]) -> Array:
+    """Σ ssᵀ over each cluster's summed scores s. The clusters come in order, and one may run over several chunks."""
+    scatter, last, unfinished = np.zeros(()), -1, np.zeros(())
+    for chunk, members in zip(scores, clusters, strict=True):
+        sums = np.add.reduceat(chunk, np.flatnonzero(np.diff(members, prepend=-1)))
+        if members[0] == last:
+            sums[0] += unfinished
+            scatter = scatter - np.outer(unfinished, unfinished)
+        scatter, last, unfinished = scatter + sums.T @ sums, members[-1], sums[-1]
+    return np.asarray(scatter * (last + 1) / max(last, 1))

@@ -1,8 +1,8 @@
-"""Hold a causal graph against data."""
+"""Hold causal graphs against data: what one implies, and which of several the data refute."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -10,15 +10,17 @@ import pandas as pd
 
 from meanprocess._threads import threads
 from meanprocess._types import Array, Seed
-from meanprocess.causal._graph import CausalGraph, GraphLike, as_graph
-from meanprocess.causal._options import as_seed, checked_missing
-from meanprocess.causal._roles import joined, names
 from meanprocess.causal._studies import usable_rows
+from meanprocess.causal._variables import Specification, as_seed, joined, names, one_of
+from meanprocess.causal.graphs._graph import CausalGraph, GraphLike, as_graph
+from meanprocess.causal.graphs._identify import identify
 from meanprocess.columns import Encoder, as_frame
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.significance import conditional_independence_test, independence_test
 
-MOST_TESTS = 300
+MOST_TESTS, MOST_GRAPHS = 300, 50
+# Dropping the true graph costs more than keeping a false one, so the evidence must be strong.
+_REFUTED_BELOW = 0.01
 
 
 class Independence(NamedTuple):
@@ -87,7 +89,9 @@ def check_graph(
         warn(f"The graph's {listing(misspelt)} is spelt otherwise in the data, so it counts as unrecorded.")
     claims = implied(causal, data.columns)
     with threads(n_jobs):
-        raw = raw_pvalues(claims, data, "the data", checked_missing(missing), as_seed(random_state))
+        raw = raw_pvalues(
+            claims, data, "the data", one_of("missing", missing, ("raise", "drop")), as_seed(random_state)
+        )
     table = pd.DataFrame([(x, y, joined(given)) for x, y, given in claims], columns=["x", "y", "given"])
     table = table.assign(pvalue=holm(raw), raw_pvalue=raw, rejected=holm(raw) < alpha)
     return table.sort_values("raw_pvalue", kind="stable", ignore_index=True)
@@ -133,3 +137,83 @@ def holm(pvalues: Array) -> Array:
     corrected = np.empty(order.size)
     corrected[order] = np.maximum.accumulate(pvalues[order] * np.arange(order.size, 0, -1))
     return corrected.clip(max=1)
+
+
+class Candidates:
+    """Candidate graphs. Messages and tables number the graphs from 1."""
+
+    def __init__(self, graph: Any, weights: Sequence[float] | None) -> None:
+        self.graphs = [as_graph(each) for each in (graph if isinstance(graph, list | tuple) else [graph])]
+        if not 0 < len(self.graphs) <= MOST_GRAPHS:
+            raise InputError(f"There are {len(self.graphs)} graphs. Give between 1 and {MOST_GRAPHS}.")
+        self._prior = _shares(np.ones(len(self.graphs)) if weights is None else weights, len(self.graphs))
+
+    def consequences(self, causes: Collection[Hashable]) -> set[Hashable]:
+        dags = [graph.dag for graph in self.graphs]
+        return {node for dag in dags for cause in causes if cause in dag for node in nx.descendants(dag, cause)}
+
+    def weigh(
+        self, spec: Specification, first: pd.DataFrame, second: pd.DataFrame | None
+    ) -> tuple[list[Specification], Array, pd.DataFrame]:
+        """The specification and the weight under each graph that is kept, and a table of all the graphs."""
+        table = pd.DataFrame({"prior": self._prior}, pd.RangeIndex(1, len(self.graphs) + 1, name="graph"))
+        kept = self._prior > 0
+        if len(self.graphs) > 1:
+            studies = {"the study" if second is None else "the first study": first}
+            if spec.mediators:  # Records beside a trial may be confounded, so they need not follow its graph.
+                studies["the second study"] = second
+            pvalues, claims = zip(*self._weakest_claims(studies, spec), strict=True)
+            table["pvalue"] = pvalues
+            refuted = kept & (np.array(pvalues) < _REFUTED_BELOW)
+            if (refuted == kept).all():
+                warn("The data refute every graph, so all keep their prior weights. See check_graph for the reasons.")
+            else:
+                kept &= ~refuted
+                for i in np.flatnonzero(refuted):
+                    warn(f"Dropped graph {i + 1}: the data refute its claim that {claims[i]} (p = {pvalues[i]:.2g}).")
+        weights = _shares(self._prior * kept, kept.size)
+        plans = {i: self._identify(i, spec, first, second) for i in np.flatnonzero(kept).tolist()}
+        if all(plan.inert for plan in plans.values()):
+            raise InputError(
+                f"The graph has no path from {listing(spec.treatments)} to {listing([spec.outcome])}, so the effect "
+                "is zero by assumption. Check the direction of its edges."
+            )
+        strategies = [plans[i].strategy if i in plans else "dropped" for i in range(kept.size)]
+        return list(plans.values()), weights[kept], table.assign(weight=weights, strategy=strategies)
+
+    def _identify(
+        self, index: int, spec: Specification, first: pd.DataFrame, second: pd.DataFrame | None
+    ) -> Specification:
+        try:
+            return identify(self.graphs[index], spec, first.columns, () if second is None else second.columns)
+        except InputError as error:
+            if len(self.graphs) == 1:
+                raise
+            raise InputError(f"Graph {index + 1}: {error}") from None
+
+    def _weakest_claims(
+        self, studies: Mapping[str, pd.DataFrame], spec: Specification
+    ) -> list[tuple[float, Independence | None]]:
+        """Each graph's least corrected p-value, and the independence that has it.
+
+        Every graph answers for each claim of the pool that it implies, so that equivalent graphs fare alike.
+        """
+        claims: list[Independence] = []
+        raw: list[float] = []
+        for what, study in studies.items():
+            pool = list(dict.fromkeys(claim for graph in self.graphs for claim in implied(graph, study.columns)))
+            claims += pool
+            raw += raw_pvalues(pool, study, what, spec.missing, spec.seed).tolist()
+        weakest: list[tuple[float, Independence | None]] = []
+        for graph in self.graphs:
+            own = [i for i, claim in enumerate(claims) if claim.follows_from(graph)]
+            corrected = holm(np.array(raw)[own])
+            weakest.append((float(corrected.min()), claims[own[corrected.argmin()]]) if own else (1.0, None))
+        return weakest
+
+
+def _shares(weights: Any, count: int) -> Array:
+    values: Array = pd.to_numeric(np.ravel(weights), errors="coerce").astype(np.float64)
+    if values.size != count or not (np.isfinite(values) & (values >= 0)).all() or not values.any():
+        raise InputError(f"The graphs' weights are {weights!r}. Give {count} numbers from 0 up, not all of them 0.")
+    return np.asarray(values / values.sum())

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import networkx as nx
 
-from meanprocess.causal._graph import CausalGraph, arrows
-from meanprocess.causal._roles import Roles, joined, names
+from meanprocess.causal._variables import Specification, joined, names
+from meanprocess.causal.graphs._graph import CausalGraph, arrows
 from meanprocess.errors import InputError, listing, unknown
 
 Nodes: TypeAlias = set[Any]
@@ -15,31 +15,36 @@ Nodes: TypeAlias = set[Any]
 _INTERVENTION = object()
 
 
-def identify(graph: CausalGraph, roles: Roles, first: Collection[Hashable], second: Collection[Hashable]) -> Roles:
+def identify(
+    graph: CausalGraph, spec: Specification, first: Collection[Hashable], second: Collection[Hashable]
+) -> Specification:
     """Fill in `adjust` or `frontdoor`, and `shared`, from the columns that each study has."""
-    dag, treatment, outcome, mediators = graph.dag, roles.treatment, roles.outcome, set(roles.mediators)
-    for name in (treatment, *roles.mediators, outcome):
+    dag, treatments, outcome, mediators = graph.dag, set(spec.treatments), spec.outcome, set(spec.mediators)
+    for name in (*spec.treatments, *spec.mediators, outcome):
         if name not in dag:
             raise unknown("node", name, dag, "the graph")
         if name in graph.latent:
             raise InputError(f"The effect is not identified: the graph marks {listing([name])} as latent. Unmark it.")
-    if not nx.has_path(dag, treatment, outcome):
-        return replace(roles, inert=True)
+    later = set().union(*(nx.descendants(dag, name) for name in treatments))
+    if outcome not in later:
+        return replace(spec, inert=True)
 
-    recorded = graph.recorded(first) - {treatment, outcome} - mediators
-    earlier = recorded - nx.descendants(dag, treatment)
-    shared = _shared_set(graph, roles, earlier & set(second)) if mediators else set()
+    recorded = graph.recorded(first) - treatments - {outcome} - mediators
+    earlier = recorded - later
+    shared = _shared_set(graph, spec, earlier & set(second)) if mediators else set()
     targets = mediators or {outcome}
-    adjust = _back_door(dag, treatment, targets, shared, earlier)
+    adjust = _back_door(dag, treatments, targets, shared, earlier)
     if adjust is not None:
         wider = adjust & set(second)
-        harmless = nx.is_d_separator(_intervened(dag, treatment), _INTERVENTION, outcome, mediators | wider)
-        return replace(roles, adjust=names(adjust), shared=names(wider if harmless else shared))
-    if not shared and (door := _front_door(dag, treatment, targets, recorded)):
-        return replace(roles, frontdoor=names(door))
+        if not mediators:
+            return replace(spec, adjust=names(adjust), shared=names(wider))
+        harmless = nx.is_d_separator(_intervened(dag, treatments), _INTERVENTION, outcome, mediators | wider)
+        return replace(spec, adjust=names(adjust), shared=names(wider if harmless else shared))
+    if not shared and len(treatments) == 1 and (door := _front_door(dag, spec.treatments[0], targets, recorded)):
+        return replace(spec, frontdoor=names(door))
     lacking = [node for node in graph.unrecorded(first) if node != outcome]
     raise InputError(
-        f"The effect is not identified: no recorded columns block the back doors from {listing([treatment])} to "
+        f"The effect is not identified: no recorded columns block the back doors from {listing(spec.treatments)} to "
         f"{listing(names(targets))}, and none form a front door. "
         + (
             f"The study has no column for {listing(lacking)}: add what is recorded."
@@ -49,10 +54,10 @@ def identify(graph: CausalGraph, roles: Roles, first: Collection[Hashable], seco
     )
 
 
-def _intervened(dag: nx.DiGraph, treatment: Hashable) -> nx.DiGraph:
+def _intervened(dag: nx.DiGraph, treatments: Nodes) -> nx.DiGraph:
     """With a node for the act of intervening: what is separated from it holds in an experiment too (Dawid 2002)."""
     marked = dag.copy()
-    marked.add_edge(_INTERVENTION, treatment)
+    marked.add_edges_from((_INTERVENTION, name) for name in names(treatments))
     return marked
 
 
@@ -68,28 +73,29 @@ def _path_around(dag: nx.DiGraph, source: Hashable, targets: Nodes, blocked: Nod
     return next((paths[target] for target in names(targets) if target in paths), None)
 
 
-def _shared_set(graph: CausalGraph, roles: Roles, candidates: Nodes) -> Nodes:
+def _shared_set(graph: CausalGraph, spec: Specification, candidates: Nodes) -> Nodes:
     """What the second study must condition on for its regression to hold under an intervention."""
-    mediators = set(roles.mediators)
-    if path := _path_around(graph.dag, roles.treatment, {roles.outcome}, mediators):
+    mediators = set(spec.mediators)
+    paths = (_path_around(graph.dag, name, {spec.outcome}, mediators) for name in spec.treatments)
+    if path := next(filter(None, paths), None):
         cure = f"Add {listing(path[1:2])} to the mediators" if len(path) > 2 else "Use one study that has both"
         raise InputError(f"The effect is not identified: the path {arrows(path)} goes around the mediators. {cure}.")
-    marked = _intervened(graph.dag, roles.treatment)
+    marked = _intervened(graph.dag, set(spec.treatments))
     found = nx.find_minimal_d_separator(
-        marked, _INTERVENTION, roles.outcome, included=mediators, restricted=mediators | candidates
+        marked, _INTERVENTION, spec.outcome, included=mediators, restricted=mediators | candidates
     )
     if found is None:
         raise InputError(
-            f"The effect is not identified: the relation of {listing([roles.outcome])} to {joined(roles.mediators)} "
+            f"The effect is not identified: the relation of {listing([spec.outcome])} to {joined(spec.mediators)} "
             "is confounded in the second study. Both studies must record the common cause, under one name."
         )
     return set(found) - mediators
 
 
-def _back_door(dag: nx.DiGraph, treatment: Hashable, targets: Nodes, needed: Nodes, allowed: Nodes) -> Nodes | None:
+def _back_door(dag: nx.DiGraph, treatments: Nodes, targets: Nodes, needed: Nodes, allowed: Nodes) -> Nodes | None:
     # The search returns the set nearest its start, and causes of the outcome sharpen an estimate the most.
-    cut = _without_effects(dag, {treatment})
-    found = nx.find_minimal_d_separator(cut, targets, {treatment}, included=needed, restricted=allowed)
+    cut = _without_effects(dag, treatments)
+    found = nx.find_minimal_d_separator(cut, targets, treatments, included=needed, restricted=allowed)
     return None if found is None else set(found)
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import networkx as nx
 
-from meanprocess.causal._graph_text import read_graph
+from meanprocess.causal.graphs._text import read_graph
 from meanprocess.errors import InputError, listing
 
 GraphLike: TypeAlias = nx.DiGraph | str | os.PathLike[str]

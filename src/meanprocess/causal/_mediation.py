@@ -1,0 +1,200 @@
+"""From the mediators to the outcome: the second study's regression, and a curve that is composed with it."""
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import KDTree
+
+from meanprocess._types import Array, Indices, Matrix
+from meanprocess.causal._adjustment import ONE, Adjustment, Estimates, Moments, crossed, fit, known, smooth
+from meanprocess.causal._variables import Population, Study
+from meanprocess.embeddings import Embeddings, Nystroem, choose_landmarks
+from meanprocess.kernels import Gaussian, Linear
+from meanprocess.process import GAUSSIAN, Family
+
+# Beyond the data, the least error that is allowed for: outcome's standard deviations per mediator's.
+_DRIFT = 1.4
+# In standard deviations. A smooth function is known this far past its last observation.
+_MARGIN = 0.25
+_MOST_REFERENCES, _FEWEST_FOR_SPACING, _MOST_SCANNED = 300, 10, 4000
+_GRID_POINTS, _ERROR_QUANTILES, _FEWEST_DRAWS = 512, 256, 32
+_MOST_CONTEXTS, _CROSSED_POINTS = 128, 400
+_FEWEST_VALUES = 10
+
+
+class ObservedRegion:
+    """The region that a sample covers.
+
+    >>> ObservedRegion(np.array([[-1.0], [1.0]])).distance(np.array([[0.9], [2.0]]))
+    array([0.  , 0.75])
+    """
+
+    def __init__(self, seen: Array) -> None:
+        self._spread = float(np.sqrt(seen.var(axis=0).mean()))
+        seen = seen / self._spread
+        self._range = seen.min(axis=0), seen.max(axis=0)
+        self._references = tree = KDTree(_spread_out(seen, _MOST_REFERENCES))
+        # Points lie far apart in many dimensions, so "far" is judged by the study's own spacing.
+        spacing = np.quantile(tree.query(tree.data, k=2)[0][:, 1], 0.9) if tree.n >= _FEWEST_FOR_SPACING else 0.0
+        self._reach = max(_MARGIN, float(spacing))
+
+    def distance(self, asked: Array) -> Array:
+        """How far each row lies outside, in the sample's standard deviations. Zero inside."""
+        asked = asked / self._spread
+        from_neighbour = self._references.query(asked)[0] - self._reach
+        from_range = np.linalg.norm(asked - asked.clip(*self._range), axis=1) - _MARGIN
+        return np.asarray(np.maximum(from_neighbour, from_range).clip(min=0))
+
+
+def _spread_out(points: Array, count: int) -> Array:
+    """Landmarks. Of a large sample, only one point in each small cell is a candidate."""
+    if len(points) > _MOST_SCANNED:
+        cells = np.round(points * 20) @ np.random.default_rng(0).normal(size=points.shape[1])
+        points = points[np.unique(cells, return_index=True)[1]]
+    return choose_landmarks(points, count)
+
+
+class SurrogateIndex:
+    """f(y, z) = E[outcome | mediators y, shared adjustment variables z]. Call it with rows of the first study."""
+
+    def __init__(self, first: Study, second: Study, family: Family, *, also_at: Array | None = None) -> None:
+        inputs, self._width = second.mediators.beside(second.shared), second.mediators.points.shape[1]
+        self._points, self._family = first.mediators.beside(first.shared).points, family
+        used_at = self._points if also_at is None else np.vstack([self._points, also_at])
+        columns = inputs.columns()
+        # It starts short, because a long scale mistakes a wave for noise.
+        kernel = smooth(columns, length=0.7, variance=0.5) + Linear(0.05 / len(columns), columns=columns) + ONE
+        self.posterior = fit(kernel, inputs, known(second.outcome), second, family, used_at=used_at)
+        self._region = ObservedRegion(second.mediators.points)
+        self._drift = Nystroem(Gaussian(2.0 * self._width**0.5), _spread_out(used_at[:, : self._width], 16))
+
+    def __call__(self, rows: Indices) -> Estimates:
+        return self.at(self._points[rows])
+
+    def at(self, points: Array) -> Estimates:
+        posterior, mediators = self.posterior, points[:, : self._width]
+        coordinates, distance = posterior.span(Embeddings(points)), self._region.distance(mediators)
+        root = coordinates @ posterior.root
+        # A relation that looks straight where it was seen may bend beyond, which no fitted kernel can know.
+        lacking = ((_DRIFT * distance) ** 2 - np.einsum("ij,ij->i", root, root)).clip(min=0)
+        mean = self._family.mean(posterior.level + coordinates @ posterior.weights[:, 0])
+        root = np.hstack([root, self._drift(Embeddings(mediators)) * np.sqrt(lacking)[:, None]])
+        root *= self._family.slope(mean)[:, None]
+        unsupported = (distance > 0).astype(np.float64)
+        return Estimates(mean, np.empty((len(points), 0)), root, root * unsupported[:, None], unsupported, mediators)
+
+
+def can_compose(study: Study, family: Family) -> bool:
+    """It takes a range of doses, plain rows, and an f of one continuous mediator, which a table can hold."""
+    plain = study.clusters is None and not np.ptp(study.weights) and study.adjust.imputations is None
+    if not plain or study.n_shared or study.frontdoor or family != GAUSSIAN:
+        return False
+    parts = (study.treatment, study.mediators)
+    return all(part.widths == (1,) and np.unique(part.points).size >= _FEWEST_VALUES for part in parts)
+
+
+def mediator_grid(study: Study) -> Array:
+    """Where to tabulate f. An intervention can take the mediator beyond what was seen."""
+    low, high = study.mediators.points.min(), study.mediators.points.max()
+    return np.linspace(low - (high - low), high + (high - low), _GRID_POINTS)
+
+
+class ComposedCurve:
+    """A curve that starts from a model of the mediator itself: y = μ(x, z) + ε.
+
+    A mediator often follows the dose simply while the outcome follows the mediator in a wave or a step. Regressing
+    their composition throws that simplicity away, most of all at the pairs (x, z) that an intervention asks about and
+    the data lack. So the first guess is f̃(μ), where f̃(m) is the mean of f(m + ε). A further regression finds what the
+    guess misses, so the model need not be true.
+    """
+
+    def __init__(self, study: Study, index: SurrogateIndex) -> None:
+        rng, mediator, doses = np.random.default_rng(0), study.mediators.points[:, 0], study.treatment.points
+        self._grid, self._centre, self._scale = mediator_grid(study), mediator.mean(), mediator.std()
+        asked = rng.uniform(1.1 * doses.min(), 1.1 * doses.max(), _CROSSED_POINTS)
+        used_at = np.column_stack([asked, rng.choice(study.adjust.points, _CROSSED_POINTS)])
+        response = known((mediator - self._centre) / self._scale)
+        self._model = model = Adjustment(
+            study.treatment, study.adjust, response, study, direct=True, used_at=used_at
+        ).posterior
+        self._draws = model.weights[:, :1] + model.root @ _balanced_normals(len(model.root), rng)
+
+        errors = self._scale * model.residuals
+        typical = np.quantile(errors, (np.arange(_ERROR_QUANTILES) + 0.5) / _ERROR_QUANTILES)
+        typical += errors.mean() - typical.mean()
+        plain = index.at(self._grid[:, None])
+        self._smoothed = plain.mapped(self._averaging(self._grid[:, None] + typical))
+        smoothed = np.column_stack(self._smoothed)
+        tables = np.vstack([np.column_stack(plain), -smoothed, -np.gradient(smoothed, self._grid, axis=0)])
+
+        def remainder(rows: Indices) -> Estimates:
+            """f(y) less the guess, and less the first-order effect of ε, which the draws of μ already count."""
+            seen, fitted = (self._averaging(each[:, None]) for each in (mediator[rows], mediator[rows] - errors[rows]))
+            return plain.like(sparse.hstack([seen, fitted, fitted * errors[rows, None]], format="csr") @ tables)
+
+        self._remainder = Adjustment(study.treatment, study.adjust, remainder, study, direct=False)
+
+    def moments(self, doses: Array, population: Population) -> Moments:
+        units = population.derived(self._stand_ins)
+        contexts, shares = units.covariates.points, units.weights
+        weights, by_draw, by_unit = [], [], []
+        for dose in doses:
+            means = self._mediators(dose[None], contexts)
+            guesses = self._interpolated(means)
+            weights.append(self._histogram(means, shares))
+            by_draw.append(shares @ guesses)
+            by_unit.append(guesses.mean(axis=1))
+        departures = np.array(by_unit) - (np.array(by_unit) @ shares)[:, None]
+        sampling = departures * np.sqrt(shares) * np.linalg.norm(population.weights) * (population.rows is not None)
+        rest, left_out = self._remainder.with_left_out(doses, population)
+        return Moments.of(self._whole(np.array(weights), np.array(by_draw), rest).widened(sampling), left_out)
+
+    def for_each(self, doses: Array, contexts: Array) -> tuple[Estimates, Array]:
+        means, (rest, left_out) = self._mediators(doses, contexts), self._remainder.for_each(doses, contexts)
+        return self._whole(self._averaging(means), self._interpolated(means), rest), left_out
+
+    def _whole(self, weights: Matrix, by_draw: Array, rest: Estimates) -> Estimates:
+        # Both parts rest on the same f, so their errors from the second study add before they are squared.
+        whole = self._smoothed.mapped(weights)._replace(first=np.zeros_like(rest.first)).plus(rest)
+        return whole.widened((by_draw - by_draw.mean(axis=1, keepdims=True)) / by_draw.shape[1] ** 0.5)
+
+    def _stand_ins(self, population: Population) -> Population:
+        """An even sample along the context's own effect on the mediator."""
+        along = self._model.mean(crossed(np.zeros((1, 1)), population.covariates.points))
+        return population.stand_ins(_MOST_CONTEXTS if population.covariates else 1, along)
+
+    def _mediators(self, doses: Array, contexts: Array) -> Array:
+        """Draws of μ, in columns. Every dose and context sees the same draws of the function."""
+        coordinates = self._model.span(Embeddings(crossed(doses, contexts)))
+        return np.asarray(self._centre + self._scale * (coordinates @ self._draws))
+
+    def _cells(self, values: Array) -> tuple[Indices, Array]:
+        """The grid point to the left of each value, and how far the value is towards the next."""
+        grid = self._grid
+        position = ((values - grid[0]) / (grid[1] - grid[0])).clip(0, grid.size - 1 - 1e-9)
+        left = position.astype(np.intp)
+        return left, position - left
+
+    def _interpolated(self, values: Array) -> Array:
+        left, share = self._cells(values)
+        return np.asarray(self._smoothed.mean[left] + share * np.diff(self._smoothed.mean)[left])
+
+    def _histogram(self, values: Array, shares: Array) -> Array:
+        """The weights on the grid that average a function over all `values`, whose rows have these `shares`."""
+        left, share = self._cells(values)
+        mass = np.repeat(shares / values.shape[1], values.shape[1])
+        whole, moved = (np.bincount(left.ravel(), each, self._grid.size) for each in (mass, mass * share.ravel()))
+        return np.asarray(whole - moved + np.roll(moved, 1))
+
+    def _averaging(self, values: Array) -> Matrix:
+        """The weights on the grid that average a function over each row of `values`, by linear interpolation."""
+        (left, share), (n_rows, count) = self._cells(values), values.shape
+        entries, columns = np.hstack([1 - share, share]).ravel() / count, np.hstack([left, left + 1]).ravel()
+        weights = sparse.csr_array((entries, columns, 2 * count * np.arange(n_rows + 1)), (n_rows, self._grid.size))
+        return weights if count == 1 else weights.toarray()
+
+
+def _balanced_normals(size: int, rng: np.random.Generator) -> Array:
+    """Draws, in columns, whose mean is exactly zero and whose covariance is exactly the identity."""
+    count = max(_FEWEST_DRAWS, size)
+    half = np.linalg.qr(rng.normal(size=(count, size)))[0].T * count**0.5
+    return np.hstack([half, -half])
