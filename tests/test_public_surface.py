@@ -26,7 +26,8 @@ def members(name, kind):
     for owner in kind.__mro__:
         if owner.__module__.startswith("meanprocess"):
             for member in {*vars(owner), *inspect.get_annotations(owner)}:
-                if not member.startswith("_") or member == "__call__":
+                # scikit-learn adds methods such as set_fit_request, which are its own to promise.
+                if not (member.startswith("_") or member.endswith("_request")) or member == "__call__":
                     yield f"{name}.{member}"
                     if inspect.isfunction(method := getattr(kind, member, None)):
                         yield from arguments(f"{name}.{member}", method)

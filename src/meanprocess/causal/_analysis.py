@@ -257,9 +257,8 @@ class Analysis:
 
     def contrast(self, pair: list[Dose], population: Population, *, ratio: bool = False) -> Marginals:
         found, unmatched = self.moments(pair, population)
-        return _compared(
-            Moments(*(part[None] for part in found)), np.array([unmatched.max(axis=1).sum()]), ratio=ratio
-        )
+        either = np.full(1, np.sum(unmatched.max(axis=1)))
+        return _compared(Moments(*(part[None] for part in found)), either, ratio=ratio)
 
     def effects(self, pair: list[Dose], covariates: Variables, *, ratio: bool = False) -> Marginals:
         self._require_default("effects")
@@ -268,7 +267,7 @@ class Analysis:
             units = covariates.take(rows)
             gaps = self.overlap.gaps(doses, units.points)
             found = self._finished(self.default.for_each(doses, units), gaps * 1.0)
-            parts.append(_compared(found, gaps.any(axis=(1, 2)) * 1.0, ratio=ratio))
+            parts.append(_compared(found, np.asarray(gaps.any(axis=(1, 2)), np.float64), ratio=ratio))
         return Marginals(*np.hstack(parts))
 
     def warn_if_outside(self, doses: list[Dose]) -> None:

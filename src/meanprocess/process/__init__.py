@@ -13,7 +13,7 @@ from meanprocess.process._likelihoods import (
 from meanprocess.process._noise import Noise
 from meanprocess.process._normal import Normal
 from meanprocess.process._posterior import Posterior
-from meanprocess.process._prior import Process
+from meanprocess.process._prior import Process, log_density
 from meanprocess.process._regression import (
     LandmarkPosterior,
     Sample,
@@ -46,6 +46,7 @@ __all__ = [
     "fit_sites",
     "learn",
     "learn_from_rows",
+    "log_density",
     "maximize",
     "regress",
     "sized_for",

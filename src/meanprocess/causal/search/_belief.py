@@ -10,8 +10,7 @@ from scipy.special import log_ndtr, logsumexp, ndtri, softmax
 from meanprocess._types import Array, Indices
 from meanprocess.causal._effect import Effect
 from meanprocess.linalg import DenseFactor
-from meanprocess.process import Normal
-from meanprocess.process._prior import log_density
+from meanprocess.process import Normal, log_density
 
 # With their prior weights, in units of the curve's own spread: how wrong the studies are, and how noisy a result is
 # when its error is not given. A handful of results cannot settle either, so every choice is kept and weighted.
