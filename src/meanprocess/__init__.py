@@ -23,13 +23,13 @@ if TYPE_CHECKING:
     from meanprocess.significance import interaction_test as interaction_test
     from meanprocess.significance import k_sample_test as k_sample_test
     from meanprocess.significance import two_sample_test as two_sample_test
-    from meanprocess.toolbox._bayesian import BayesianEmbedding as BayesianEmbedding
-    from meanprocess.toolbox._conditional import ConditionalMeanEmbedding as ConditionalMeanEmbedding
-    from meanprocess.toolbox._distributions import DistributionRegressor as DistributionRegressor
-    from meanprocess.toolbox._mean_embedding import MeanEmbedding as MeanEmbedding
-    from meanprocess.toolbox._regression import GaussianProcessRegressor as GaussianProcessRegressor
-    from meanprocess.toolbox._statistics import hsic as hsic
-    from meanprocess.toolbox._statistics import mmd as mmd
+    from meanprocess.toolbox import BayesianEmbedding as BayesianEmbedding
+    from meanprocess.toolbox import ConditionalMeanEmbedding as ConditionalMeanEmbedding
+    from meanprocess.toolbox import DistributionRegressor as DistributionRegressor
+    from meanprocess.toolbox import GaussianProcessRegressor as GaussianProcessRegressor
+    from meanprocess.toolbox import MeanEmbedding as MeanEmbedding
+    from meanprocess.toolbox import hsic as hsic
+    from meanprocess.toolbox import mmd as mmd
 
 # Each name is imported when first used, so that a kernel test never waits for the map libraries.
 _HOMES = {
@@ -50,13 +50,13 @@ _HOMES = {
     "interaction_test": "significance",
     "k_sample_test": "significance",
     "compare_columns": "significance",
-    "MeanEmbedding": "toolbox._mean_embedding",
-    "mmd": "toolbox._statistics",
-    "hsic": "toolbox._statistics",
-    "BayesianEmbedding": "toolbox._bayesian",
-    "ConditionalMeanEmbedding": "toolbox._conditional",
-    "GaussianProcessRegressor": "toolbox._regression",
-    "DistributionRegressor": "toolbox._distributions",
+    "MeanEmbedding": "toolbox",
+    "mmd": "toolbox",
+    "hsic": "toolbox",
+    "BayesianEmbedding": "toolbox",
+    "ConditionalMeanEmbedding": "toolbox",
+    "GaussianProcessRegressor": "toolbox",
+    "DistributionRegressor": "toolbox",
 }
 
 __all__ = ["io", "kernels", *_HOMES]

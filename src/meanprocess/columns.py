@@ -75,6 +75,8 @@ def _with_numpy_dtype(column: pd.Series) -> pd.Series:
 
 
 def _framed(data: Any) -> pd.DataFrame:
+    if hasattr(data, "toarray"):
+        raise TypeError("it is a sparse matrix, which toarray() would convert")
     if isinstance(data, Mapping):
         return pd.DataFrame(dict(data))
     if isinstance(data, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
@@ -87,7 +89,7 @@ def _framed(data: Any) -> pd.DataFrame:
         raise ValueError("its rows differ in length")
     if data is None or np.isscalar(data):
         raise TypeError(f"it is the single value {data!r}")
-    return pd.DataFrame(data).infer_objects()
+    return pd.DataFrame(np.asanyarray(data) if hasattr(data, "__array__") else data).infer_objects()
 
 
 def frame_like(data: Any, names: Sequence[Hashable], what: str) -> pd.DataFrame:
@@ -277,7 +279,9 @@ def _check_present(frame: pd.DataFrame, what: str, allow_missing: bool) -> None:
     if not allow_missing and (counts := pd.isna(frame).to_numpy().sum(axis=0)).any():
         gaps = [f"{count} in column {listing([name])}" for name, count in zip(frame, counts, strict=True) if count]
         where = ", ".join(gaps[:6]) + (f" and {len(gaps) - 6} more columns" if len(gaps) > 6 else "")
-        raise InputError(f"There are missing values in {what}: {where}. Drop those rows, or fill them in.")
+        raise InputError(
+            f"There are missing values in {what}: {where}. Drop the rows with blanks or NaN, or fill them in."
+        )
 
 
 def label_text(label: object) -> str:

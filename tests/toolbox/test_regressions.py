@@ -36,7 +36,9 @@ def test_regression_finds_the_curve_the_labels_and_the_noise(n_rows):
     assert np.mean(np.abs(mean - truth) < 2 * std) > 0.85
 
 
-def test_conditional_weights_are_those_of_kernel_ridge_regression():
+@pytest.mark.parametrize("exact_rows", [30, 10])
+def test_conditional_weights_are_those_of_kernel_ridge_regression(exact_rows, monkeypatch):
+    monkeypatch.setattr("meanprocess.toolbox._fitting.EXACT_ROWS", exact_rows)
     rng = np.random.default_rng(0)
     x, y = stats.zscore(rng.normal(size=30)), rng.normal(size=30)
     model = mp.ConditionalMeanEmbedding(x_kernel=Gaussian().fixed(), ridge=0.3).fit(x, y)

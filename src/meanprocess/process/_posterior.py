@@ -1,6 +1,7 @@
 """A process after conditioning."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -59,6 +60,11 @@ class Posterior:
     def with_values(self, residuals: Array) -> Self:
         """The posterior for other values, less the prior mean, from the same factorisation."""
         return replace(self, alpha=self.reduction.T @ (self.reduction @ residuals))
+
+    @cached_property
+    def influence(self) -> Array:
+        """What turns residuals into α, of shape (len(basis), n_observations)."""
+        return self.reduction.T @ self.reduction
 
     def leave_one_out(self) -> tuple[Array, Array]:
         """Each observation's error when it is predicted from the others, and the variance expected of it."""

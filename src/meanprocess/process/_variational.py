@@ -1,6 +1,7 @@
 """The process through inducing points, at a cost linear in the observations (Titsias 2009)."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -24,6 +25,10 @@ class _Projected(Posterior):
     def with_values(self, residuals: Array) -> Self:
         alpha = self.whitener.T @ self.factor.core.solve(self.factor.scaled.T @ residuals)
         return replace(self, alpha=alpha, residuals=residuals)
+
+    @cached_property
+    def influence(self) -> Array:
+        return np.asarray(self.whitener.T @ self.factor.core.solve(self.factor.scaled.T))
 
     def leave_one_out(self) -> tuple[Array, Array]:
         variance = 1 / self.factor.inverse_diagonal()

@@ -15,12 +15,9 @@ from meanprocess.columns import Encoder, as_frame
 from meanprocess.embeddings import Embeddings, choose_landmarks, even_rows, inner
 from meanprocess.errors import InputError, listing
 from meanprocess.kernels import Constant, Gaussian, NuclearDominant
-from meanprocess.linalg import DenseFactor
-from meanprocess.process import Batch, Noise, Normal, Posterior, learn
-from meanprocess.process._prior import Process, log_density
-from meanprocess.toolbox._fitting import MOST_ROWS, conditioned, not_fitted
-from meanprocess.toolbox._picture import draw_function, grid_over
-from meanprocess.toolbox._space import check_rows, encode, median_distance
+from meanprocess.process import Batch, Noise, Normal, Posterior, Process, learn
+from meanprocess.toolbox._fitting import MOST_ROWS, Estimator, conditioned
+from meanprocess.toolbox._samples import check_rows, draw_function, encode, grid_over, median_distance
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,7 +31,7 @@ _HELD_OUT = 64
 _LANDMARKS = 300
 
 
-class BayesianEmbedding:
+class BayesianEmbedding(Estimator):
     """A posterior over the mean embedding of the distribution that a sample came from, under a Gaussian kernel.
 
     Parameters
@@ -86,8 +83,7 @@ class BayesianEmbedding:
 
     def predict(self, x: Any, *, return_std: bool = False) -> Any:
         """The embedding's posterior mean at each row of `x` and, if asked, its standard deviation."""
-        if not hasattr(self, "_encoder"):
-            raise not_fitted(self)
+        self._check_fitted()
         with threads(self.n_jobs):
             mean, variance = self._posterior.moments(Embeddings(encode(self._encoder, x, "x")))
         return (mean, np.sqrt(variance)) if return_std else mean
@@ -100,8 +96,7 @@ class BayesianEmbedding:
 
     def plot(self, level: float = 0.9, *, ax: Axes | None = None) -> Axes:
         """Draw the mean over one column, with its credible band, or over two."""
-        if not hasattr(self, "_encoder"):
-            raise not_fitted(self)
+        self._check_fitted()
         ax = draw_function(self.predict, self._encoder, {"sample": self._frame}, "mean embedding", ax)
         if self._frame.shape[1] == 1:
             grid = grid_over(self._frame.iloc[:, 0], 200)
@@ -115,8 +110,8 @@ def log_pseudo_likelihood(points: Array, landmarks: Array, width: float, noise: 
     features = Gaussian(width)(points, landmarks)
     (n_rows, n_landmarks), mean = features.shape, features.mean(axis=0)
     # The Kronecker covariance splits into one term for the features' mean, and white noise around it.
-    factor = DenseFactor(n_rows * NuclearDominant(width, reach=_REACH)(landmarks) + noise * np.eye(n_landmarks))
-    of_mean = log_density(n_rows**0.5 * mean, factor.solve(n_rows**0.5 * mean), factor.logdet, 1)
+    prior = Process(NuclearDominant(width, reach=_REACH, variance=n_rows).fixed())
+    of_mean = prior.evidence(Embeddings(landmarks), n_rows**0.5 * mean, Noise(noise))[0]
     around = -(np.sum((features - mean) ** 2) / noise + (n_rows - 1) * n_landmarks * np.log(2 * np.pi * noise)) / 2
     jacobians = features[:, :, None] * (landmarks - points[:, None]) / width**2
     # The floor keeps one outlier, far from every landmark, from setting the width alone.

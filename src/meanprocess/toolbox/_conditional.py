@@ -11,19 +11,19 @@ from numpy.typing import ArrayLike
 from meanprocess._threads import threads
 from meanprocess._types import Array
 from meanprocess.columns import Encoder, as_frame
-from meanprocess.embeddings import Embeddings, Nystroem, choose_landmarks
+from meanprocess.embeddings import Embeddings, Nystroem, choose_landmarks, inner
 from meanprocess.errors import InputError
 from meanprocess.kernels import Kernel
-from meanprocess.linalg import LowRankFactor
+from meanprocess.linalg import eigen
 from meanprocess.process import Noise
-from meanprocess.toolbox._fitting import MOST_ROWS, default_kernel, fitted_process, not_fitted, spanning_points
-from meanprocess.toolbox._mean_embedding import MeanEmbedding
-from meanprocess.toolbox._space import check_paired, check_rows, checked_kernel, encode
+from meanprocess.toolbox._embedding import MeanEmbedding
+from meanprocess.toolbox._fitting import MOST_ROWS, Estimator, conditioned, default_kernel, fitted_process
+from meanprocess.toolbox._samples import check_paired, check_rows, checked_kernel, encode
 
 _TARGET_FEATURES = 32
 
 
-class ConditionalMeanEmbedding:
+class ConditionalMeanEmbedding(Estimator):
     """The distribution of y at any x, as weights on the observed y.
 
     The weights are those of a kernel ridge regression with a level, so they sum to one and some may be negative.
@@ -75,10 +75,10 @@ class ConditionalMeanEmbedding:
         kernel = default_kernel(encoder) if self.x_kernel is None else checked_kernel(self.x_kernel)
         points, noise = encoder(frame), Noise(parts=(1.0,)) if self.ridge is None else Noise(float(self.ridge))
         with threads(self.n_jobs):
-            process = fitted_process(kernel, points, _features(marginal), noise)
+            features = _features(marginal)
+            process = fitted_process(kernel, points, features, noise)
             self.x_kernel_, self.ridge_ = process.kernel, float(noise.covariance(process.noise_scales, 1)[0])
-            self._span = Nystroem(process.kernel, spanning_points(process.kernel, points))
-            self._factor = LowRankFactor(self._span(Embeddings(points)), np.full(len(points), self.ridge_))
+            self._posterior = conditioned(process, points, features, noise)
         self._encoder, self._marginal = encoder, marginal
         return self
 
@@ -88,7 +88,7 @@ class ConditionalMeanEmbedding:
         if len(at) != 1:
             raise InputError(f"given takes one row of x, but got {len(at):,}. Call it for each, or use expect.")
         with threads(self.n_jobs):
-            weights = self._factor.scaled @ self._factor.core.solve(self._span(at)[0])
+            weights = inner(self.x_kernel_, at, self._posterior.basis)[0] @ self._posterior.influence
         return self._marginal._with_weights(weights + (1 - weights.sum()) / weights.size)
 
     def expect(self, function: Callable[[Any], ArrayLike], x: Any) -> Array:
@@ -96,13 +96,10 @@ class ConditionalMeanEmbedding:
         at, values = self._queries(x), self._marginal._values_of(function)
         level = values.mean(axis=0)
         with threads(self.n_jobs):
-            slopes = self._factor.core.solve(self._factor.scaled.T @ (values - level))
-            parts = (self._span(at.take(slice(start, start + 4096))) @ slopes for start in range(0, len(at), 4096))
-            return np.asarray(level + np.concatenate(list(parts)))
+            return np.asarray(level + self._posterior.with_values(values - level).mean(at))
 
     def _queries(self, x: Any, *, one_row: bool = False) -> Embeddings:
-        if not hasattr(self, "_encoder"):
-            raise not_fitted(self)
+        self._check_fitted()
         return Embeddings(encode(self._encoder, _as_row(x) if one_row else x, "x"))
 
 
@@ -118,7 +115,7 @@ def _features(marginal: MeanEmbedding) -> Array:
     at = Embeddings(marginal._embedding.points)
     root = Nystroem(marginal._space.kernel, choose_landmarks(at.points, _TARGET_FEATURES))(at)
     root -= root.mean(axis=0)
-    variances, axes = np.linalg.eigh(root.T @ root / len(root))
+    variances, axes = eigen(root.T @ root / len(root))
     leading = variances >= 0.1 * variances[-1]
     features = root @ axes[:, leading] / np.sqrt(variances[leading].clip(min=1e-12))
     # An eigenvector's sign is arbitrary, and would change which rows are sampled.

@@ -1,24 +1,45 @@
-"""Fitting a process to points, at a cost that grows no faster than their number once they are many."""
+"""What the estimators share: scikit-learn's protocol, and fitting a process to any number of points."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.metadata_routing import UNUSED
 
 from meanprocess._types import Array
 from meanprocess.columns import Encoder, as_frame
-from meanprocess.embeddings import Embeddings, even_rows
+from meanprocess.embeddings import Embeddings
 from meanprocess.errors import InputError
 from meanprocess.kernels import Constant, Kernel, Linear, Matern52
-from meanprocess.linalg import pivoted_cholesky
-from meanprocess.process import Batch, Noise, Posterior, Process, VariationalProcess, learn
+from meanprocess.process import Noise, Posterior, Process, learn_from_rows, sized_for
 
 MOST_ROWS = 200_000
 EXACT_ROWS = 3000
 _LEARNING_ROWS = 800
-_LANDMARKS = 400
 # A wide prior on the log parameters keeps a handful of rows from being explained as pure signal or pure noise.
 _SPREAD = 3.0
+
+
+class _NotFitted(InputError, NotFittedError):  # type: ignore[misc]
+    """Caught both as bad input and as scikit-learn's own error."""
+
+
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    """Keeps its options as they were given, and learns nothing before `fit`."""
+
+    _posterior: Posterior
+    # scikit-learn takes any argument that is not named X or y for metadata.
+    __metadata_request__fit: ClassVar = {"x": UNUSED, "samples": UNUSED}
+    __metadata_request__predict: ClassVar = {"x": UNUSED, "samples": UNUSED}
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_posterior")
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise _NotFitted(f"This {type(self).__name__} has no data yet. Call fit first.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +52,8 @@ class Response:
 
     @classmethod
     def read(cls, y: Any) -> Self:
+        if y is None:
+            raise InputError("A regression requires y to be passed, but the target y is None. Give a number a row.")
         frame = as_frame(y, "y")
         encoder = Encoder.fit(frame, "y")
         if len(encoder.names) > 1 or encoder.classes:
@@ -46,32 +69,10 @@ def default_kernel(encoder: Encoder) -> Kernel:
 
 
 def fitted_process(kernel: Kernel, points: Array, values: Array, noise: Noise) -> Process:
-    """Learn the kernel and the scales of the noise's parts, from a fair sample of the rows."""
-    rows = even_rows(np.column_stack([points, values]), _LEARNING_ROWS)
-
-    def sampled(term: Array | float) -> Array:
-        return np.broadcast_to(term, len(points))[rows]
-
-    noise = replace(noise, known=sampled(noise.known), parts=tuple(map(sampled, noise.parts)))
-    process = Process(kernel, noise_scales=(0.1,) * len(noise.parts))
-    return learn(process, [Batch(Embeddings(points[rows]), values[rows], noise)], spread=_SPREAD)[0]
+    """Learn the kernel and the scales of the noise's parts."""
+    start = Process(kernel, noise_scales=(0.1,) * len(noise.parts))
+    return learn_from_rows(start, points, values, noise, rows=_LEARNING_ROWS, spread=_SPREAD, tolerance=0.01)
 
 
 def conditioned(process: Process, points: Array, values: Array, noise: Noise) -> Posterior:
-    if len(points) > EXACT_ROWS:
-        landmarks = spanning_points(process.kernel, points)
-        process = VariationalProcess(process.kernel, noise_scales=process.noise_scales, landmarks=landmarks)
-    return process.condition(Embeddings(points), values, noise)
-
-
-def spanning_points(kernel: Kernel, points: Array) -> Array:
-    """Landmarks that are spread by the fitted kernel's own measure, so that none is spent on an idle column."""
-    candidates = points[even_rows(points, 20 * _LANDMARKS)]
-    _, pivots = pivoted_cholesky(
-        kernel.diag(candidates), lambda row: kernel(candidates[row : row + 1], candidates)[0], rank=_LANDMARKS
-    )
-    return candidates[pivots]
-
-
-def not_fitted(model: object) -> InputError:
-    return InputError(f"This {type(model).__name__} has no data yet. Call fit first.")
+    return sized_for(process, points, most_exact=EXACT_ROWS).condition(Embeddings(points), values, noise)
