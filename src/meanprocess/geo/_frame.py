@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import cf_xarray  # noqa: F401
 import numpy as np
@@ -22,12 +24,11 @@ from meanprocess.geo._grid import CurvedGrid, Grid, StraightGrid
 from meanprocess.geo._packing import check_length
 
 Axes: TypeAlias = tuple[xr.DataArray, xr.DataArray]
-Data = TypeVar("Data", xr.DataArray, xr.Dataset)
 
 # What coordinates are called where they have no CF attributes.
 _NAMES = {
-    "latitude": r"(nav_|station_|x)?lat(itude|_m)?",
-    "longitude": r"(nav_|station_|x)?lon(g|gitude|g_m)?",
+    "latitude": r"(nav_|station_|[ctx])?lat(itude|_m)?",
+    "longitude": r"(nav_|station_|[ctx])?lon(g|gitude|g_m)?",
     "grid_latitude": r"rlat|grid_latitude",
     "grid_longitude": r"rlon|grid_longitude",
     "Y": r"yc?|northing|projection_y_coordinate",
@@ -185,11 +186,11 @@ def _spanning(pairs: list[Axes], ndim: int) -> Axes | None:
     return fitting[0] if fitting else None
 
 
-def _without_repeated_mesh(data: Data, role: str) -> Data:
+def _without_repeated_mesh(data: xr.DataArray | xr.Dataset, role: str) -> Any:
     """WRF stores its latitudes and longitudes again at every time."""
     if all(coord.ndim < 3 for coord in data.coords.values()):
         return data
-    first_steps = {}
+    first_steps: dict[Hashable, xr.Variable] = {}
     for y, x in _pairs(data)[0]:
         if y.ndim == 3 and {*y.dims} == {*x.dims}:
             still = [dim for dim in y.dims if all(np.array_equal(each[{dim: 0}], each[{dim: -1}]) for each in (y, x))]
@@ -271,12 +272,22 @@ def _mapping(data: xr.DataArray, plane: Axes | None, role: str) -> tuple[Hashabl
                 each.array.name: each.coordinates for each in data.assign_attrs(grid_mapping=named).cf.grid_mappings
             }
             names = [name for name in listed if plane and plane[0].name in listed[name]] or list(listed)
-        found = [(name, CRS.from_cf(data[name].attrs)) for name in ([named] if named in names else names)]
+        found = [(name, _from_cf(data[name].attrs)) for name in ([named] if named in names else names)]
     except (CRSError, KeyError) as error:
         raise InputError(f"{role} has a grid mapping that cannot be read ({error}). Set its CRS anew.") from error
     return min(
         found, key=lambda each: (each[1].is_derived or each[1].is_projected) != bool(plane), default=(None, None)
     )
+
+
+def _from_cf(attrs: dict[Any, Any]) -> CRS:
+    return _parsed(json.dumps(attrs, default=lambda value: np.asarray(value).tolist()))
+
+
+@lru_cache(maxsize=32)
+def _parsed(attrs: str) -> CRS:
+    """With no WKT, pyproj spends half a second in its database."""
+    return CRS.from_cf(json.loads(attrs))
 
 
 def _measured(
@@ -298,7 +309,7 @@ def _measured(
             f"but which fits only as metres. It is taken {'as metres' if impossible else f'in {unit!r}'}. "
             "Settle that by giving the grid mapping a crs_wkt, as .rio.write_crs() does."
         )
-    return crs if impossible else CRS.from_cf(mapping | dict(zip(_FALSE_ORIGIN, origin * units, strict=True))), units
+    return crs if impossible else _from_cf(mapping | dict(zip(_FALSE_ORIGIN, origin * units, strict=True))), units
 
 
 def _unit(axis: xr.DataArray, crs: CRS | None, angular: bool, role: str) -> float:
