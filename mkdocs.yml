@@ -3,7 +3,7 @@ theme: readthedocs
 nav:
   - index.md
   - Guides: [maps.md, bags.md, causal.md, tests.md, embeddings.md, scale.md, trust.md]
-  - Look-up: [cli.md, tables.md, reference.md, limits.md, performance.md, peers.md]
+  - Look-up: [cli.md, files.md, tables.md, reference.md, limits.md, performance.md, peers.md]
   - Inside: [methods.md, causal-methods.md, code.md]
 validation:
   omitted_files: warn

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import rasterio
+import rioxarray
 import shapely
 import xarray as xr
 from compliance_checker.suite import CheckSuite
@@ -152,6 +153,7 @@ def test_a_raster_is_unpacked_and_masked_by_its_tags(tmp_path, monkeypatch):
         file.update_tags(valid_range="0, 1000")
         file.scales, file.offsets = [0.5], [10]
     stored = read_map("a.tif", chunks=16)
+    stored.close()
     monkeypatch.chdir(tmp_path.parent)  # As a worker that was started elsewhere.
     np.testing.assert_array_equal(stored.a, [[12.5, np.nan], [np.nan, np.nan]])
 
@@ -163,6 +165,9 @@ def test_transparent_pixels_are_missing_but_a_fourth_band_of_data_is_kept():
     bands[3] = 255 * (VALUES > 0.3)
     picture = read_map(raster("picture.tif", bands, photometric="RGB", alpha="YES")).to_dataarray()
     np.testing.assert_array_equal(picture, np.where(VALUES > 0.3, bands[:3], np.nan))
+    for masked in (False, True):
+        found = grid_variables(rioxarray.open_rasterio("picture.tif", masked=masked), "fine")
+        np.testing.assert_array_equal([each.data for each in found.values()], picture)
 
 
 def cut(path, n_bytes):
@@ -300,3 +305,23 @@ def test_a_file_from_a_later_version_is_refused(capsys):
     Path("out.fgb.json").write_text('{"format": 2}')
     assert main(["exceedance", "out.fgb", "--threshold", "1", "-o", "above.csv"]) == 2
     assert "format 2" in capsys.readouterr().err
+
+
+def test_a_geopackage_of_several_layers_is_not_replaced():
+    for name in ("roads", "towns"):
+        layer().to_file("project.gpkg", layer=name)
+    with pytest.raises(mp.InputError, match="'roads', 'towns' would be lost"):
+        write_map(layer(), "project.gpkg")
+
+
+def test_netcdf_with_no_ending_or_in_groups():
+    DEGREES.to_netcdf("wrfout_d01", format="NETCDF3_64BIT")
+    DEGREES.to_netcdf("rain.HDF5", group="Grid", engine="netcdf4")
+    for name in ("wrfout_d01", "rain.HDF5", "rain.HDF5:tas"):
+        with read_map(name) as stored:
+            np.testing.assert_array_equal(stored.tas, VALUES)
+    shutil.copy("rain.HDF5", "two.h5")
+    (DEGREES + 1).to_netcdf("two.h5", mode="a", group="Late", engine="netcdf4")
+    np.testing.assert_array_equal(read_map("two.h5:Late/tas").tas, VALUES + 1)
+    with pytest.raises(mp.InputError, match="groups 'Grid', 'Late'"):
+        read_map("two.h5")

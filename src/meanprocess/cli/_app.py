@@ -8,6 +8,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -28,6 +29,7 @@ app.command()(_suggest.suggest)
 app.command("check-graph")(_check_graph.check_graph)
 app.add_typer(_test.app, name="test")
 
+_NO_GLYPH = r"Glyph \d+ .*missing from"
 # Typer does not export the class that all its usage errors share.
 _UsageError = next(kind for kind in typer.BadParameter.__mro__ if kind.__name__ == "UsageError")
 
@@ -50,7 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if not sys.warnoptions:
             warnings.simplefilter("ignore")
         warnings.simplefilter("default", MeanprocessWarning)
-        warnings.showwarning = lambda message, *_: note(f"warning: {message}")
+        warnings.filterwarnings("default", _NO_GLYPH)
+        warnings.showwarning = partial(_show_warning, set())
         try:
             given = _with_lists_joined(sys.argv[1:] if arguments is None else arguments)
             return int(app(given, prog_name="meanprocess", standalone_mode=False) or 0)
@@ -65,6 +68,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 raise
             note(f"error: {error.format_message()} See --help.")  # type: ignore[attr-defined]
         return 2
+
+
+def _show_warning(shown: set[str], warning: Warning | str, *_: object) -> None:
+    message = str(warning)
+    if re.match(_NO_GLYPH, message):
+        message = "The picture shows boxes for characters that its fonts lack. Install one that has them, such as Noto."
+    if message not in shown:
+        shown.add(message)
+        note(f"warning: {message}")
 
 
 @contextmanager

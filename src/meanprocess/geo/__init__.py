@@ -4,7 +4,7 @@ from meanprocess.geo._frame import Frame, Variable, finest, grid_variables, is_m
 from meanprocess.geo._globe import WGS84, move_shapes, position, reproject, turns, wrapped
 from meanprocess.geo._grid import Grid, StraightGrid, Window
 from meanprocess.geo._overlap import Overlap, Support, no_overlap, overlap, spots, with_known_width
-from meanprocess.geo._packing import Packing, check_length
+from meanprocess.geo._packing import Packing, alpha_band, check_length
 from meanprocess.geo._regions import Regions, as_numbers, is_regions
 from meanprocess.geo._resample import classes_in, onto_frame
 
@@ -19,6 +19,7 @@ __all__ = [
     "Support",
     "Variable",
     "Window",
+    "alpha_band",
     "as_numbers",
     "check_length",
     "classes_in",

@@ -21,7 +21,7 @@ from meanprocess._types import Array, Indices
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.geo._globe import WGS84, wrapped
 from meanprocess.geo._grid import CurvedGrid, Grid, StraightGrid
-from meanprocess.geo._packing import check_length
+from meanprocess.geo._packing import check_length, without_alpha
 
 Axes: TypeAlias = tuple[xr.DataArray, xr.DataArray]
 
@@ -100,7 +100,7 @@ def grid_variables(source: Any, role: str, *, bands: Hashable | None = "band") -
     for path in {data.encoding.get("source") for data in arrays} - {None}:
         check_length(Path(str(path)))
     if isinstance(source, xr.DataArray):
-        data = _without_repeated_mesh(source, role)
+        data = _without_repeated_mesh(without_alpha(source), role)
         return _split("value" if data.name is None else str(data.name), Variable(data, frame_of(data, role)), bands)
     source, found, refusals = _without_repeated_mesh(with_coordinates(source), role), {}, []
     frames: dict[Hashable, Frame] = {}

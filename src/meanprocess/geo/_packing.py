@@ -57,7 +57,12 @@ class Packing:
                 f"add_offset {offset:g}. If you have applied them already, delete those attributes."
             )
         limits, kinds = _valid_range(data)
-        if stored.kind == "f" or "f" not in kinds:
+        # rioxarray reads every list in a raster's tags as floats.
+        if (
+            stored.kind == "f"
+            or "f" not in kinds
+            or ("rasterio_dtype" in encoding and (limits == limits.round()).all())
+        ):
             limits = np.where(np.isfinite(limits) & (limits < 0), limits + period, limits)
             limits = np.sort((limits + np.array([-0.5, 0.5]) * (stored.kind != "f")) * applied + shifted)
         else:  # A range of floats on packed integers is in real units.
@@ -120,6 +125,33 @@ def _excludes_only_codes(data: xr.DataArray, low: float, high: float) -> bool:
     outside, counts = np.unique(np.asarray(values[(values < low) | (values > high)]), return_counts=True)
     are_codes = outside.size <= _MOST_CODES and ((outside == np.round(outside)) | (counts > 1)).all()
     return bool(are_codes and ((values >= low) & (values <= high)).any())
+
+
+def alpha_band(file: Any) -> int | None:
+    """The number of the band that says which of an open raster's pixels are transparent."""
+    band = next((band for band, kind in enumerate(file.colorinterp, 1) if kind.name == "alpha"), None)
+    if band is None or file.count == 1 or file.descriptions[band - 1]:
+        return None
+    # GDAL calls the last of any four bands of bytes alpha, though it is often the near infrared.
+    sample = file.read(band, out_shape=tuple(min(side, 256) for side in file.shape))
+    opaque = np.iinfo(sample.dtype).max if sample.dtype.kind in "iu" else 255
+    return band if np.isin(sample, (0, 255, opaque)).mean() > 0.8 else None
+
+
+def without_alpha(data: xr.DataArray) -> xr.DataArray:
+    """rioxarray opens an alpha band as data, and transparent pixels too."""
+    source = data.encoding.get("source") if "rasterio_dtype" in data.encoding else None
+    if data.sizes.get("band") not in (2, 4) or not source or not Path(source).is_file():
+        return data
+    import rasterio
+
+    with rasterio.open(source) as file:
+        band = alpha_band(file)
+    if band is None or band not in data["band"]:
+        return data
+    shown = data.drop_sel(band=band).where(data.sel(band=band, drop=True) > 0)
+    shown.attrs, shown.encoding = data.attrs, data.encoding
+    return shown
 
 
 def check_length(path: Path) -> None:

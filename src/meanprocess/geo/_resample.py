@@ -177,9 +177,7 @@ class _Resampler:
             return sparse.eye_array(_size(tile), format="csr"), None
         aligned = isinstance(source, StraightGrid) and isinstance(target, StraightGrid) and same_plane(source, target)
         if self.how == "label" or (self.how == "mean" and ratio < (1.01 if aligned else _MOST_SAMPLES)):
-            return self._interpolation(
-                tile, reach, 1 if self.how == "label" else int(np.ceil(max(ratio**0.5 - 0.01, 1)))
-            )
+            return self._interpolation(tile, reach, 1 if self.how == "label" else max(round(ratio**0.5), 1))
         if aligned:
             return Aligned(target.cropped(tile), source.cropped(reach)).shares((slice(None), slice(None))), None  # type: ignore[attr-defined]
         return self._overlap(tile, reach), None

@@ -64,6 +64,14 @@ class Source(NamedTuple):
         return self.path.suffix.lower()
 
     @property
+    def is_netcdf(self) -> bool:
+        """Or Zarr. Models such as WRF write files with no ending."""
+        if self.suffix in (*NETCDF, ".zarr") or self.path.is_dir():
+            return not self.path.is_dir() or self.suffix == ".zarr" or _is_zarr(self.path)
+        with self.path.open("rb") as file:
+            return file.read(4) in (b"CDF\1", b"CDF\2", b"CDF\5", b"\x89HDF")
+
+    @property
     def is_table(self) -> bool:
         """Whether it has rows with no geometry. Some endings serve both kinds."""
         with reading(self.path):
@@ -78,6 +86,10 @@ class Source(NamedTuple):
                 with self.path.open("rb") as file:
                     return file.read(99).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
         return self.suffix in (*TABLES, *COMPRESSED)
+
+
+def _is_zarr(folder: Path) -> bool:
+    return any((folder / mark).exists() for mark in ("zarr.json", ".zgroup"))
 
 
 def split_sheet(path: Path | str) -> tuple[Path, str | None]:
@@ -178,7 +190,7 @@ def _draft(path: Path, suffixes: Collection[str], taken: set[Path], stack: ExitS
     try:
         if any(each.is_relative_to(path.resolve()) for each in taken):
             raise InputError(f"Cannot write {path}: it is also an input or another output. Choose another name.")
-        if path.is_dir() and not any((path / mark).exists() for mark in ("zarr.json", ".zgroup")):
+        if path.is_dir() and not _is_zarr(path):
             raise InputError(f"Cannot write {path}: it is a folder. Choose another name.")
         taken.add(path.resolve())
         folder = stack.enter_context(

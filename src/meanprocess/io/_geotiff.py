@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import shutil
+import threading
 import warnings
 import zlib
 from collections.abc import Hashable, Iterator
 from functools import partial
 from itertools import product
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -20,38 +22,47 @@ from pyproj import CRS
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.windows import Window
+from xarray.backends import CachingFileManager
 
 from meanprocess.errors import InputError
-from meanprocess.geo import Frame, Grid, Packing, StraightGrid, finest, grid_variables
+from meanprocess.geo import Frame, Grid, Packing, StraightGrid, alpha_band, finest, grid_variables
 from meanprocess.io._files import RECORD, read_record, reading, record_text
 from meanprocess.io._netcdf import OnDisk
 
 _MOST_BANDS = 65_535
 _SIDE_AT_ONCE = 2048
+# An open GDAL dataset must not be used by two threads at once.
+_ONE_READER = threading.Lock()
 _DESCRIPTIVE_TAGS = ("units", "standard_name", "cell_methods", "flag_values", "flag_meanings")
 _PACKING_TAGS = ("valid_range", "valid_min", "valid_max", "missing_value")
 
 
 def read_raster(path: Path) -> xr.Dataset:
-    with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning), rasterio.open(path) as file:
-        if not file.count:
-            raise InputError(f"{path} holds several rasters. If it is NetCDF, end its name in .nc.")
-        if file.transform.is_identity:
-            raise InputError(f"{path} does not say where it lies. Georeference it first.")
-        if not _is_whole(file, path):
-            raise InputError(f"{path} is cut short: part of its data lies past its end. Download or copy it again.")
-        record = read_record(file.tags().get(RECORD), path)
-        shapes = [[len(record["steps"][dim]) for dim in each["dims"]] for each in record.get("variables", {}).values()]
-        # Another program may have added or removed bands, and kept the tags.
-        if sum(int(np.prod(shape)) for shape in shapes) != file.count:
-            return xr.Dataset(_bands(file, path), _coordinates(file))
+    # The whole path, because workers may have been started in another folder.
+    opened = CachingFileManager(rasterio.open, path.resolve(), mode="r")
+    with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+        file = opened.acquire()
+    if not file.count:
+        raise InputError(f"{path} holds several rasters. Save the one that is wanted as a GeoTIFF.")
+    if file.transform.is_identity:
+        raise InputError(f"{path} does not say where it lies. Georeference it first.")
+    if not _is_whole(file, path):
+        raise InputError(f"{path} is cut short: part of its data lies past its end. Download or copy it again.")
+    record = read_record(file.tags().get(RECORD), path)
+    shapes = [[len(record["steps"][dim]) for dim in each["dims"]] for each in record.get("variables", {}).values()]
+    # Another program may have added or removed bands, and kept the tags.
+    if sum(prod(shape) for shape in shapes) != file.count:
+        data = xr.Dataset(_bands(opened, path), _coordinates(file))
+    else:
         variables, first = {}, 1
         for (name, each), shape in zip(record["variables"].items(), shapes, strict=True):
-            numbers = first + np.arange(np.prod(shape, dtype=int)).reshape(shape)
-            variables[name] = _variable(file, path, numbers, each["dims"], each["attrs"], _packing(file, first), True)
+            numbers = first + np.arange(prod(shape)).reshape(shape)
+            variables[name] = _variable(opened, numbers, each["dims"], each["attrs"], True)
             first += numbers.size
         steps = {dim: _steps(each, record.get("calendars", {}).get(dim)) for dim, each in record["steps"].items()}
-        return xr.Dataset(variables, _coordinates(file) | steps, record["attrs"])
+        data = xr.Dataset(variables, _coordinates(file) | steps, record["attrs"])
+    data.set_close(opened.close)
+    return data
 
 
 def _is_whole(file: Any, path: Path) -> bool:
@@ -68,30 +79,21 @@ def _is_whole(file: Any, path: Path) -> bool:
     )
 
 
-def _bands(file: Any, path: Path) -> dict[str, xr.Variable]:
+def _bands(opened: Any, path: Path) -> dict[str, xr.Variable]:
     """A variable for each band, but for one that only says which pixels are transparent."""
-    kinds, units, descriptions = file.colorinterp, file.units, file.descriptions
-    alpha = [band for band, kind in enumerate(kinds, 1) if kind == ColorInterp.alpha and file.count > 1]
-    # GDAL calls the last of any four bands of bytes alpha, though it is often the near infrared.
-    transparent = bool(alpha) and not descriptions[alpha[0] - 1] and _is_mask(file, alpha[0])
-    bands = [band for band in file.indexes if not (transparent and band == alpha[0])]
+    file = opened.acquire()
+    kinds, units, descriptions, alpha = file.colorinterp, file.units, file.descriptions, alpha_band(file)
+    bands = [band for band in file.indexes if band != alpha]
     names = [descriptions[band - 1] for band in bands]
     if len(set(names) - {None, ""}) != len(names):
         names = [path.stem] if len(bands) == 1 else [f"{path.stem}_{band}" for band in bands]
-    masked, variables = transparent or MaskFlags.alpha not in file.mask_flag_enums[0], {}
+    mask, variables = alpha or MaskFlags.alpha not in file.mask_flag_enums[0], {}
     for name, band in zip(names, bands, strict=True):
         attrs = {key: text for key, text in (file.tags() | file.tags(band)).items() if key in _DESCRIPTIVE_TAGS}
         attrs |= {"units": units[band - 1]} if units[band - 1] else {}
         attrs |= {"flag_values": []} if "flag_values" in attrs or kinds[band - 1] == ColorInterp.palette else {}
-        mask = alpha[0] if transparent else masked
-        variables[name] = _variable(file, path, np.array(band), [], attrs, _packing(file, band), mask)
+        variables[name] = _variable(opened, np.array(band), [], attrs, mask)
     return variables
-
-
-def _is_mask(file: Any, band: int) -> bool:
-    sample = file.read(band, out_shape=tuple(min(side, 256) for side in file.shape))
-    opaque = np.iinfo(sample.dtype).max if sample.dtype.kind in "iu" else 255
-    return bool(np.isin(sample, (0, 255, opaque)).mean() > 0.8)
 
 
 def _packing(file: Any, band: int) -> Packing:
@@ -102,20 +104,19 @@ def _packing(file: Any, band: int) -> Packing:
     return Packing.of(stored)
 
 
-def _variable(
-    file: Any, path: Path, bands: Any, dims: list[str], attrs: dict[str, Any], packing: Packing, mask: bool | int
-) -> xr.Variable:
+def _variable(opened: Any, bands: Any, dims: list[str], attrs: dict[str, Any], mask: bool | int) -> xr.Variable:
     """`mask` is the number of the alpha band, or else whether to use GDAL's own mask."""
+    file = opened.acquire()
+    packing = _packing(file, int(bands.flat[0]))
     scaled = (packing.scale, packing.offset) != (1, 0)
     dtype = np.result_type(file.dtypes[bands.flat[0] - 1], np.float64 if scaled else np.float32)
-    # Workers may have been started in another folder.
-    values = OnDisk(partial(_read, path.resolve(), bands, packing, mask), (*bands.shape, *file.shape), dtype)
+    values = OnDisk(partial(_read, opened, bands, packing, mask), (*bands.shape, *file.shape), dtype)
     return values.variable((*dims, "y", "x"), attrs, {"grid_mapping": "spatial_ref"} if file.crs else {})
 
 
-def _read(path: Path, bands: Any, packing: Packing, mask: bool | int, key: tuple[Any, ...]) -> Any:
+def _read(opened: Any, bands: Any, packing: Packing, mask: bool | int, key: tuple[Any, ...]) -> Any:
     bands = bands[key[:-2]]
-    with reading(path), rasterio.open(path) as file:
+    with _ONE_READER, opened.acquire_context() as file, reading(file.name):
         rows, columns = (np.arange(side)[at] for side, at in zip(file.shape, key[-2:], strict=True))
         if not (bands.size and rows.size and columns.size):
             return np.empty((*bands.shape, *rows.shape, *columns.shape))

@@ -9,7 +9,7 @@ import xarray as xr
 
 from meanprocess.errors import InputError, unknown
 from meanprocess.geo import finest, grid_variables, is_regions
-from meanprocess.io._files import GEOTIFF, NETCDF, POLYGONS, Output, Source, drafted, reading, require_dask
+from meanprocess.io._files import GEOTIFF, POLYGONS, Output, Source, drafted, reading, require_dask
 from meanprocess.io._geotiff import check_geotiff, read_raster, write_geotiff
 from meanprocess.io._netcdf import read_netcdf, write_netcdf
 from meanprocess.io._polygons import check_polygons, read_polygons, write_polygons
@@ -28,7 +28,7 @@ def read_map(path: Path | str | Source, *, chunks: int | None = None) -> Any:
     ----------
     path : str or Path
         NetCDF, Zarr, any raster that GDAL reads, GeoPackage, shapefile, GeoJSON, FlatGeobuf or GeoParquet.
-        `FILE:NAME` picks a variable or a layer.
+        `FILE:NAME` picks a variable or a layer, and `FILE:GROUP/NAME` a variable in a group.
     chunks : int, optional
         Give a grid as Dask arrays, in squares of this side. Either way, its values stay on disk until they are used.
 
@@ -42,16 +42,17 @@ def read_map(path: Path | str | Source, *, chunks: int | None = None) -> Any:
         raise InputError(
             f"{source.path} is a plain table, but a map is needed here: NetCDF, GeoTIFF, Zarr or polygons."
         )
-    if source.suffix == ".zarr" or chunks is not None:
-        require_dask("Zarr" if chunks is None else "Work in chunks")
+    if chunks is not None:
+        require_dask("Work in chunks")
+    group, _, name = (source.part or "").rpartition("/")
     with reading(source.path):
         if source.suffix in POLYGONS:
             return read_polygons(source)
-        data = read_netcdf(source.path) if source.suffix in (*NETCDF, ".zarr") else read_raster(source.path)
-    if source.part is not None:
-        if source.part not in data.data_vars:
-            raise unknown("variable", source.part, data.data_vars, str(source.path))
-        data = data.drop_vars([name for name in data.data_vars if name != source.part and data[name].ndim > 1])
+        data = read_netcdf(source.path, group) if source.is_netcdf else read_raster(source.path)
+    if name := source.part if source.part and source.part in data.data_vars else name:
+        if name not in data.data_vars:
+            raise unknown("variable", name, data.data_vars, str(source.path))
+        data = data.drop_vars([other for other in data.data_vars if other != name and data[other].ndim > 1])
     if chunks is None:
         return data
     planes = {dim for variable in grid_variables(data, str(source.path)).values() for dim in variable.frame.dims}
@@ -64,7 +65,7 @@ def write_map(result: Any, path: Path | str) -> None:
     Parameters
     ----------
     result : Dataset, DataArray or GeoDataFrame
-        From `downscale`, `aggregate` or `exceedance`, or any other map.
+        A result, or any other map.
     path : str or Path
         For a grid: `.nc`, `.tif` or `.zarr`. For polygons or points: `.gpkg`, `.parquet`, `.geojson`, `.fgb`,
         `.shp`, or `.csv` without their geometry.
@@ -84,7 +85,7 @@ def map_output(path: Path | str, like: Any, n_values: int = 0) -> Output:
     """For `staged`. Refuses a format that cannot hold `n_values` more numbers for each pixel or row of `like`."""
     path = Path(path).expanduser()
     if is_regions(like):
-        if n_values and path.suffix.lower() in _POLYGON_OUTPUTS:
+        if path.suffix.lower() in _POLYGON_OUTPUTS:
             check_polygons(like, path, n_values)
         return Output(path, _POLYGON_OUTPUTS)
     if not isinstance(like, xr.Dataset | xr.DataArray):

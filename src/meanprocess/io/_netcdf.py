@@ -10,14 +10,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import netCDF4
 import numpy as np
 import xarray as xr
 from pyproj import CRS
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from meanprocess.errors import InputError, listing
 from meanprocess.geo import WGS84, Frame, Packing, StraightGrid, check_length, finest, grid_variables, reproject
-from meanprocess.io._files import RECORD, plain, read_record, record_text
+from meanprocess.io._files import RECORD, plain, read_record, record_text, require_dask
 
 # What NetCDF refuses in a name, or Zarr takes for a folder.
 _ILLEGAL = re.compile(r"^\W|^__|^$|[/\\\x00-\x1f\x7f]|\s$|\s_")
@@ -42,10 +44,13 @@ class OnDisk(BackendArray):
         return xr.Variable(dims, indexing.LazilyIndexedArray(self), attrs, encoding)
 
 
-def read_netcdf(path: Path) -> xr.Dataset:
+def read_netcdf(path: Path, group: str) -> xr.Dataset:
+    if path.is_dir():
+        require_dask("Zarr")
     options: dict[str, Any] = {"decode_coords": "all", "decode_timedelta": False}
     options |= {"engine": "zarr", "consolidated": False} if path.is_dir() else {"engine": "netcdf4"}
     check_length(path)
+    options["group"] = _group(path, group)
     try:
         data = xr.open_dataset(path.resolve(), **options)
     except ValueError:
@@ -60,6 +65,23 @@ def read_netcdf(path: Path) -> xr.Dataset:
             data[name] = values.variable(stored.dims, attrs, stored.encoding)
     names = read_record(data.attrs.pop(RECORD, None), path).get("names", {})
     return data.rename_vars({legal: name for legal, name in names.items() if legal in data})
+
+
+def _group(path: Path, wanted: str) -> str | None:
+    """Satellite products often keep their one grid in a group. If none is called `wanted`, that is part of a name."""
+    if path.is_dir():
+        return wanted if wanted and (path / wanted).is_dir() else None
+    with netCDF4.Dataset(path) as file:
+        groups: list[Any] = [file]
+        for each in groups:
+            groups.extend(each.groups.values())
+        has_grid = {each.path.strip("/"): any(data.ndim > 1 for data in each.variables.values()) for each in groups}
+    if wanted and wanted.strip("/") in has_grid:
+        return wanted
+    gridded = [name for name in has_grid if has_grid[name]]
+    if len(gridded) > 1 and "" not in gridded:
+        raise InputError(f"{path} has grids in the groups {listing(gridded)}. Pick one, as {path}:{gridded[0]}/.")
+    return next(iter(gridded), "") or None
 
 
 def _unpacked(stored: xr.Variable, packing: Packing, key: tuple[Any, ...]) -> Any:

@@ -6,6 +6,7 @@ import json
 import re
 import tempfile
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -116,7 +117,15 @@ def _arrays(column: pd.Series) -> pd.Series:
 
 
 def check_polygons(like: Any, path: Path, n_values: int) -> None:
-    """Try the format on one row, since each refuses other things."""
+    """With work still to do, try the format on one row, since each refuses other things."""
+    if path.suffix.lower() == ".gpkg" and path.is_file():
+        import pyogrio
+
+        with suppress(RuntimeError):
+            if len(layers := [name for name, geometry in pyogrio.list_layers(path) if geometry]) > 1:
+                raise InputError(f"Cannot write {path}: its layers {listing(layers)} would be lost. Give another name.")
+    if not n_values:
+        return
     if path.suffix.lower() == ".shp":
         _check_width(len(like.columns) + n_values, path)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
