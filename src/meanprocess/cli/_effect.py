@@ -158,6 +158,7 @@ def _beside(answers: pd.DataFrame, given: pd.DataFrame | None = None) -> pd.Data
 def _draw(path: Path, panels: list[Callable[..., object]]) -> None:
     from matplotlib.figure import Figure
 
+    from meanprocess.plots import with_fonts
     from meanprocess.plots._effect import SIZE
 
     figure = Figure(figsize=(SIZE[0] * len(panels), SIZE[1]), layout="constrained")
@@ -165,4 +166,4 @@ def _draw(path: Path, panels: list[Callable[..., object]]) -> None:
     with warnings.catch_warnings(action="ignore", category=MeanprocessWarning):
         for part, panel in zip(figure.subfigures(1, len(panels), squeeze=False)[0], panels, strict=True):
             panel(ax=part.add_subplot())
-    figure.savefig(path, dpi=130)
+    with_fonts(figure).savefig(path, dpi=130)

@@ -17,6 +17,7 @@ from meanprocess.cli import _flags
 from meanprocess.cli._console import note
 from meanprocess.errors import InputError, listing, unknown, warn
 from meanprocess.io import PICTURES, Output, staged
+from meanprocess.plots import with_fonts
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -140,7 +141,7 @@ def compare_columns(
         if plot_draft:
             from matplotlib.figure import Figure
 
-            result.plot(names=names, figure=Figure(layout="constrained")).savefig(plot_draft, dpi=130)
+            with_fonts(result.plot(names=names, figure=Figure(layout="constrained"))).savefig(plot_draft, dpi=130)
         null = f"{names[0]} and {names[1]} have the same distribution"
         _report(result.overall, null, len(x) + len(y), table_draft, result)
         if result.overall_change:
@@ -286,7 +287,7 @@ def _draw_witnesses(x: DataFrame, y: DataFrame, names: tuple[str, str], path: Pa
     for position, column in enumerate(shown, start=1):
         witness = meanprocess.MeanEmbedding(x[column], n_jobs=workers).witness(y[column])
         witness.plot(names=names, ax=figure.add_subplot(down, across, position))
-    figure.savefig(path, dpi=130)
+    with_fonts(figure).savefig(path, dpi=130)
 
 
 @dataclass(frozen=True)
