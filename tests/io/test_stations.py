@@ -117,6 +117,8 @@ def test_cf_stations(make, tmp_path):
         (WIDE, {"places": pd.concat([PLACES, PLACES.assign(lon=0)])}, "at two places"),
         (WIDE.astype(object).assign(**{"300": ["0.5", "T"]}), {"places": PLACES}, "row 2 has 'T'"),
         (LONG.assign(time="01/02/2024"), {}, "Write dates as in"),
+        (LONG.drop(columns="time").assign(date=45296), {}, "as a spreadsheet counts days"),
+        (LONG.assign(lon="74°30′W"), {}, "'lon' of stations holds '74°30′W', not numbers"),
         (array().drop_vars("a"), {}, "where its stations are"),
         (points(LONG).set_geometry(points(LONG).buffer(1)), {}, "must be points"),
     ],

@@ -52,6 +52,7 @@ def test_one_column_is_not_split(saved, columns):
         ('value,arm\n"1,234",a\n15,a\n', "ambiguous"),
         ("value,arm\n1,5,a\n2,a\n", "Line 2 .* 3 cells"),
         ('value,arm\n1,"a\n2,b\n3,c\n', "quote"),
+        ("value,arm\n5.5-,a\n6.25-,a\n", "'5.5-'"),
         ("value,arm\n5%,a\n6%,a\n", "'5%'"),
         ("value,arm\n5 mg,a\n6 mg,a\n7.5 mg,a\n", "'5 mg'"),
         ("value,arm\n01/02/2024,a\n03/02/2024,a\n", "2024-01-31"),

@@ -22,7 +22,7 @@ _WORDED_DATE = (
     rf"{_MONTH}[ /-]{_DAY},?[ /-])(?:\d{{4}}|\d\d){_CLOCK}"
 )
 _YEAR_LAST = r"^(\d\d?)[/.-](\d\d?)[/.-](\d{4})(.*)$"
-_NUMBER_LIKE = r"[-+(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?\s?[%$€£¥]?\)?(?: [^\d\s]{1,5})?"
+_NUMBER_LIKE = r"[-+(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?\s?[-%$€£¥]?\)?(?: [^\d\s]{1,5})?"
 _CAPTIONS = {"total", "totals", "grand total", "sum", "all", "mean", "average"}
 # With fewer rows, or values that are mostly zero, a last row can equal the sum by chance.
 _FEWEST_TERMS = 5

@@ -74,8 +74,10 @@ def station_table(given: Any, *, places: Any = None, value: str | None = None, r
     if value is not None and value not in table:
         raise unknown("column", value, table.columns, role)
     if is_regions(table):
-        table = _single_points(table, role)
-    return table
+        return _single_points(table, role)
+    place = ("lon", "lat") if {"lon", "lat"} <= {*table.columns} else ("x", "y")
+    texts = [name for name in (*place, value) if name in table and table[name].dtype.kind not in "biuf"]
+    return table.assign(**{name: _numbers(table[name], f"Column {name!r} of {role}") for name in texts})
 
 
 def _read(source: Source, value: str | None, encoding: str) -> Any:
@@ -137,7 +139,12 @@ def _with_usual_names(table: Any, value: str | None, role: str, *, dated: bool =
     dates = [name for name in table.select_dtypes(["datetime", "datetimetz"]) if re.fullmatch(_STEP, _key(name))]
     if "time" not in table and dates:
         table = table.rename(columns={dates[0]: "time"})
-    return table.assign(time=_times(table["time"], role)) if "time" in table else table
+    if "time" not in table:
+        return table
+    times = _times(table["time"], role)
+    if "time" not in keys and times.dtype.kind in "iuf" and times.between(10_000, 80_000).any():
+        raise InputError(f"{role} has dates such as {times.max():g}, as a spreadsheet counts days. Write 2024-01-31.")
+    return table.assign(time=times)
 
 
 def _times(column: pd.Series, role: str) -> pd.Series:
@@ -233,7 +240,7 @@ def _numbers(column: pd.Series, where: str) -> Any:
     if column.dtype.kind not in "biuf":
         column = as_values(column.astype(object).reset_index(drop=True).rename(lambda row: row + 1), where, "row", None)
     if column.dtype.kind not in "biuf":
-        raise InputError(f"{where} holds {listing(column.dropna().unique())}, not readings. Correct it or remove it.")
+        raise InputError(f"{where} holds {listing(column.dropna().unique())}, not numbers. Write them as in -70.85.")
     return column.to_numpy(float, na_value=np.nan)
 
 
