@@ -76,7 +76,7 @@ def station_table(given: Any, *, places: Any = None, value: str | None = None, r
     if is_regions(table):
         return _single_points(table, role)
     place = ("lon", "lat") if {"lon", "lat"} <= {*table.columns} else ("x", "y")
-    texts = [name for name in (*place, value) if name in table and table[name].dtype.kind not in "biuf"]
+    texts = [name for name in (*place, value) if name and name in table and table[name].dtype.kind not in "biuf"]
     return table.assign(**{name: _numbers(table[name], f"Column {name!r} of {role}") for name in texts})
 
 
