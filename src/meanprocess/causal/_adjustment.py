@@ -172,9 +172,12 @@ def prior_terms(
     # Shrinking the confounders' slopes would leave some of their effect with the cause.
     slopes, of_context = Linear(0.3 / len(contexts), columns=contexts).fixed(), smooth(contexts, 1.5, 0.3)
     if len(causes) == 1 and has_arms:
-        # The constant effect, the baseline, and how each arm departs from the two.
+        # A constant effect, a baseline that each arm may bend, and an effect that varies with modifiers of its own.
+        modifiers = Linear(np.full(len(contexts), 0.01 / len(contexts)), columns=contexts) + smooth(
+            contexts, 1.5, 0.003
+        )
         by_arm = Linear(np.full(cause.widths[0], 0.2), columns=causes[0])
-        terms = [(straight, ONE), (ONE, slopes), (ONE + by_arm, of_context)]
+        terms = [(straight, ONE), (ONE, slopes), (ONE + by_arm, of_context), (slope, modifiers)]
     elif direct:
         terms = [(straight + of_cause, ONE), (ONE, slopes), (ONE + smooth(causes, 1.0, 0.3), of_context)]
     else:

@@ -25,9 +25,11 @@ Among: TypeAlias = str | pd.DataFrame | None
 POPULATIONS = ("everyone", "treated", "controls", "overlap")
 
 _FEWEST_OUTCOMES, _MOST_SCORES = 20, 8
-# The least error, in the outcome's standard deviations: of a curve outside the doses seen, for each of the dose's; and
-# for a unit whose like was never seen at a dose. No fitted kernel can know what happens there.
-_DOSE_DRIFT, _OVERLAP_DRIFT = 0.25, 0.5
+# No fitted kernel can know what happens where there are no data. So the curve has this much more error outside the doses
+# seen, in the outcome's standard deviations for each of the dose's.
+_DOSE_DRIFT = 0.25
+# And a unit whose like was never seen at a dose has this share of the size of the effect and the noise.
+_OVERLAP_DRIFT = 0.5
 _UNITS_AT_ONCE, _UNITS_FOR_OVERLAP = 1024, 4000
 
 
@@ -83,14 +85,13 @@ class DefaultCurve:
         self.records: Adjustment | None = None
         self._composed: ComposedCurve | None = None
         if second and second.mediators:
-            grid = mediator_grid(first)[:, None] if can_compose(first, self._family) else None
+            grid = mediator_grid(first)[::8, None] if can_compose(first, self._family) else None
             self.index = SurrogateIndex(first, second, self._family, also_at=grid)
             self._composed = None if grid is None else ComposedCurve(first, self.index)
         elif second and borrow:
             response = known(second.outcome)
             self.records = Adjustment(second.treatment, second.shared, response, second, self._family, direct=True)
-            doses = studies.treatment.encode([dose for pair in studies.treatment.comparisons() for dose in pair])
-            self._scored_doses = np.unique(doses, axis=0)[:_MOST_SCORES]
+            self._scored_doses = studies.treatment.reference_doses()[:_MOST_SCORES]
             self._mean_scores = self._predictions(first.adjust).mean(axis=0)
         if not self._composed:
             _ = self.plain
@@ -103,6 +104,10 @@ class DefaultCurve:
             return Identified(first, self.index, self._family, direct=False)
         scored = replace(first, adjust=first.adjust.beside(scores))
         return Identified(scored, known(first.outcome), self._family, direct=True, n_scores=len(scores.widths))
+
+    @property
+    def residuals(self) -> Array:
+        return (self._composed.remainder if self._composed else self.plain.adjustment).posterior.residuals
 
     def _predictions(self, covariates: Variables) -> Array:
         """What the records predict for each unit: on average over a few doses, and how each dose departs from that."""
@@ -245,10 +250,15 @@ class Analysis:
     def _finished(self, found: Moments, gaps: Array) -> Moments:
         """In the user's units, and with the error of carrying the regression to units that have no like."""
         studies = self.studies
-        if self.spec.method == "auto" and not self.spec.inert:
-            found = found._replace(first=found.first + outer(_OVERLAP_DRIFT * studies.spread * gaps))
+        if self.spec.method == "auto" and not self.spec.inert and gaps.any():
+            found = found._replace(first=found.first + outer(_OVERLAP_DRIFT * self._effect_and_noise * gaps))
         first, second, both, beyond = (studies.scale**2 * part for part in found[1:5])
         return Moments(studies.centre + studies.scale * found.mean, first, second, both, beyond, found.unsupported)
+
+    @cached_property
+    def _effect_and_noise(self) -> float:
+        effect = np.ptp(self.default.moments(self.treatment.reference_doses(), self.everyone).mean)
+        return float(np.hypot(effect, np.std(self.default.residuals)))
 
     def at(self, doses: list[Dose]) -> Marginals:
         found, unmatched = self.moments(doses, self.everyone)

@@ -131,7 +131,7 @@ class ComposedCurve:
             seen, fitted = (self._averaging(each[:, None]) for each in (mediator[rows], mediator[rows] - errors[rows]))
             return plain.like(sparse.hstack([seen, fitted, fitted * errors[rows, None]], format="csr") @ tables)
 
-        self._remainder = Adjustment(study.treatment, study.adjust, remainder, study, direct=False)
+        self.remainder = Adjustment(study.treatment, study.adjust, remainder, study, direct=False)
 
     def moments(self, doses: Array, population: Population) -> Moments:
         units = population.derived(self._stand_ins)
@@ -145,11 +145,11 @@ class ComposedCurve:
             by_unit.append(guesses.mean(axis=1))
         departures = np.array(by_unit) - (np.array(by_unit) @ shares)[:, None]
         sampling = departures * np.sqrt(shares) * np.linalg.norm(population.weights) * (population.rows is not None)
-        rest, left_out = self._remainder.with_left_out(doses, population)
+        rest, left_out = self.remainder.with_left_out(doses, population)
         return Moments.of(self._whole(np.array(weights), np.array(by_draw), rest).widened(sampling), left_out)
 
     def for_each(self, doses: Array, contexts: Array) -> tuple[Estimates, Array]:
-        means, (rest, left_out) = self._mediators(doses, contexts), self._remainder.for_each(doses, contexts)
+        means, (rest, left_out) = self._mediators(doses, contexts), self.remainder.for_each(doses, contexts)
         return self._whole(self._averaging(means), self._interpolated(means), rest), left_out
 
     def _whole(self, weights: Matrix, by_draw: Array, rest: Estimates) -> Estimates:

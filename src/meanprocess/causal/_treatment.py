@@ -121,6 +121,10 @@ class Treatment:
         others = [(*base[:i], value, *base[i + 1 :]) for i, each in enumerate(ends) for value in each[1:]]
         return [[dose, base] for dose in dict.fromkeys([*others, tuple(each[-1] for each in ends)])]
 
+    def reference_doses(self) -> Array:
+        """Those of `comparisons`, encoded."""
+        return np.unique(self.encode([dose for pair in self.comparisons() for dose in pair]), axis=0)
+
     def checked(self, doses: Any) -> list[Dose]:
         """One dose or many."""
         if self._is_row(doses):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from meanprocess._types import Array, Indices
 from meanprocess.embeddings import Embeddings, Nystroem, choose_landmarks, even_rows, inner, squared_norms
 from meanprocess.kernels import Kernel
 from meanprocess.linalg import DenseFactor, eigen
-from meanprocess.process._likelihoods import BERNOULLI, GAUSSIAN, Family, Sites, fit_sites
+from meanprocess.process._likelihoods import BERNOULLI, GAUSSIAN, POISSON, Family, Sites, fit_sites
 from meanprocess.process._noise import Noise
 from meanprocess.process._posterior import Posterior
 from meanprocess.process._prior import Process
@@ -158,7 +159,7 @@ def regress(
     process, noise = _learn(kernel, sample, family, _dealt(chosen, rows, sample.clusters))
     everywhere = sample.points if used_at is None else np.vstack([sample.points, used_at])
     # What the landmarks leave out need only be small beside what the rows leave uncertain.
-    typical = float(np.min(noise) / family.slope(family.mean(np.array(process.mean))))
+    typical = float(noise.factor.min() / family.slope(family.mean(np.array(process.mean)))) + noise.nugget
     enough = typical * np.clip(2 / len(sample.points), 3e-4, 3e-3)
     span = Nystroem(process.kernel, choose_landmarks(everywhere, landmarks, process.kernel, enough=enough))
     return _condition(_Projection(span, sample, noise), family)
@@ -174,21 +175,29 @@ def _level(family: Family, values: Array) -> float:
     return 0.0 if family == GAUSSIAN else float(family.link((values.sum() + 0.5) / (values.size + 1)))
 
 
-def _learn(kernel: Kernel, sample: Sample, family: Family, dealt: list[Indices]) -> tuple[Process, Array]:
-    """The process, and each row's noise as a multiple of the family's variance."""
+class _Dispersion(NamedTuple):
+    """A row's noise on the link's scale: its `factor` times the family's variance, plus a `nugget`."""
+
+    factor: Array
+    nugget: float
+
+
+def _learn(kernel: Kernel, sample: Sample, family: Family, dealt: list[Indices]) -> tuple[Process, _Dispersion]:
     tables = [sample.values(rows)[:, : 1 + sample.n_uncertain] for rows in dealt]
     seen, clusters = np.concatenate([table[:, 0] for table in tables]), sample.clusters
     binary, level = _is_binary(family, seen), _level(family, seen)
     parts = () if binary else (np.ones(len(sample.points)), *sample.noise_parts)
-    scales = () if binary else (0.2 if family == GAUSSIAN else 1.0, *[0.02] * len(sample.noise_parts))
-    start = Process(kernel, noise_scales=scales if clusters is None else (*scales, 0.02))
+    scales = [] if binary else [0.2 if family == GAUSSIAN else 1.0, *[0.02] * len(sample.noise_parts)]
+    # With a nugget, counts have the negative binomial's variance, and the largest do not rule the fit.
+    nuggets = (1.0,) if family == POISSON else ()
+    start = Process(kernel, noise_scales=(*scales, *[0.1] * len(nuggets), *[0.02] * (clusters is not None)))
 
     def observed(rows: Indices, table: Array, guess: Process) -> Batch:
         at = Embeddings(sample.points[rows])
         together = () if clusters is None else (np.equal.outer(clusters[rows], clusters[rows]).astype(np.float64),)
 
         def noise(variance: Array) -> Noise:
-            return Noise(binary * variance, (*(part[rows] * variance for part in parts), *together))
+            return Noise(binary * variance, (*(part[rows] * variance for part in parts), *nuggets, *together))
 
         if family.likelihood is None:
             return Batch(at, _thinned(table), noise(np.ones(rows.size)), 1)
@@ -208,10 +217,9 @@ def _learn(kernel: Kernel, sample: Sample, family: Family, dealt: list[Indices])
     for tolerance in (0.1,) if family.likelihood is None else (0.5, 0.1):
         found = [observed(rows, table, process) for rows, table in zip(dealt, tables, strict=True)]
         process = learn(start, found, spread=_PRIOR_SPREAD, tolerance=tolerance)[0]
-    sizes = process.noise_scales
-    total = Noise(float(binary), parts).covariance(sizes[: len(parts)], len(sample.points))
-    # Clusters are taken as noise here, and the sandwich allows for them.
-    return replace(process, mean=level), total + (sizes[-1] if clusters is not None and family == GAUSSIAN else 0)
+    factor = Noise(float(binary), parts).covariance(process.noise_scales[: len(parts)], len(sample.points))
+    # Clusters join the nugget here, and the sandwich allows for them.
+    return replace(process, mean=level), _Dispersion(factor, sum(process.noise_scales[len(parts) :]))
 
 
 def _thinned(roots: Array) -> Array:
@@ -225,7 +233,7 @@ def _thinned(roots: Array) -> Array:
 class _Projection:
     """A sample in the landmarks' coordinates, a chunk at a time. A cluster's rows follow each other."""
 
-    def __init__(self, span: Nystroem, sample: Sample, noise: Array) -> None:
+    def __init__(self, span: Nystroem, sample: Sample, noise: _Dispersion) -> None:
         count = len(sample.points)
         order = np.arange(count) if sample.clusters is None else np.argsort(sample.clusters, kind="stable")
         self.span, self.sample, self._noise = span, sample, noise
@@ -241,7 +249,7 @@ class _Projection:
             if self._kept is not None:
                 self._kept[number] = found
             # What the landmarks leave out acts as noise.
-            return work(rows, found[0], self._noise[rows] * sites.variance[rows] + found[1])
+            return work(rows, found[0], self._noise.factor[rows] * sites.variance[rows] + self._noise.nugget + found[1])
 
         return thread_map(visit, range(len(self.chunks)))
 
