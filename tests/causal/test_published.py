@@ -67,3 +67,20 @@ def test_bayesimps_moments_match_monte_carlo(studies, fuse):
     scale = np.sqrt(np.diag(moments.covariance))
     np.testing.assert_allclose(draws.mean(axis=1) / scale, moments.mean / scale, atol=0.02)
     np.testing.assert_allclose((np.cov(draws) - moments.covariance) / np.outer(scale, scale), 0, atol=0.02)
+
+
+@pytest.mark.parametrize("method", METHODS[:4])
+def test_many_mediators_do_not_flatten_the_curve(fuse, method):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    world = pd.DataFrame(rng.normal(x[:, None], 1, (200, 8))).add_prefix("y")
+    mediators, outcome = list(world), rng.normal(world.mean(axis=1), 0.2)
+    model = fuse(world.assign(x=x)[:100], world.assign(t=outcome)[100:], mediator=mediators, method=method)
+    assert model.contrast(1, -1).mean == pytest.approx(2, abs=0.3)
+
+
+@pytest.mark.parametrize("method", ["bayesimp", "sampling"])
+def test_a_mediator_of_labels_gives_the_shares_times_the_means(fuse, method):
+    first = {"x": np.repeat([0, 1], 100), "y": np.repeat(["a", "b", "a", "b"], [80, 20, 30, 70])}
+    second = {"y": ["a", "b"] * 30, "t": np.tile([0, 4], 30) + 0.1 * np.sin(np.arange(60))}
+    np.testing.assert_allclose(fuse(first, second, method=method).predict([0, 1]), [0.8, 2.8], atol=0.3)

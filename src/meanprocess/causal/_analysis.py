@@ -25,8 +25,8 @@ Among: TypeAlias = str | pd.DataFrame | None
 POPULATIONS = ("everyone", "treated", "controls", "overlap")
 
 _FEWEST_OUTCOMES, _MOST_SCORES = 20, 8
-# No fitted kernel can know what happens where there are no data. So the curve has this much more error outside the doses
-# seen, in the outcome's standard deviations for each of the dose's.
+# No fitted kernel can know what happens where there are no data. So the curve has this much more error outside the
+# doses seen, in the outcome's standard deviations for each of the dose's.
 _DOSE_DRIFT = 0.25
 # And a unit whose like was never seen at a dose has this share of the size of the effect and the noise.
 _OVERLAP_DRIFT = 0.5

@@ -6,6 +6,7 @@ y is the first study's mediators and ỹ the second's. K is the Gaussian kernel'
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from meanprocess._types import Array, Mask
 from meanprocess.causal._adjustment import ONE, Curve, Moments, fit, known
@@ -14,7 +15,7 @@ from meanprocess.causal._studies import Studies
 from meanprocess.causal._variables import Population, Study, Variables
 from meanprocess.embeddings import Embeddings, choose_landmarks
 from meanprocess.errors import InputError
-from meanprocess.kernels import Gaussian, Kernel, NuclearDominant
+from meanprocess.kernels import Constant, Gaussian, Kernel, NuclearDominant
 from meanprocess.linalg import DenseFactor
 from meanprocess.process import Batch, LandmarkPosterior, Noise, Process, learn
 
@@ -32,7 +33,7 @@ class Weights(NamedTuple):
 
 def thinned(kernel: Kernel, points: Array) -> Array:
     """The points on which the kernel's matrix can be inverted. On all of them it is numerically singular."""
-    return choose_landmarks(points, MOST_LANDMARKS, kernel, enough=1e-6 * float(kernel.diag(points).max()))
+    return choose_landmarks(points, MOST_LANDMARKS, kernel, enough=1e-8 * float(kernel.diag(points).max()))
 
 
 class InterventionalEmbedding:
@@ -75,9 +76,12 @@ def _fit(kernel: Kernel, inputs: Array, outputs: Array, prior: NuclearDominant) 
     """Maximise −(c/2) log|Σ| − ½ tr(Σ⁻¹ K R⁻¹ K), where c counts the landmarks at which the embedding is seen."""
     landmarks = thinned(prior, outputs)
     whitened = Gaussian(prior.length_scale)(outputs, landmarks) @ DenseFactor(prior(landmarks)).whitener.T
-    observed = Batch(Embeddings(inputs), whitened, Noise(parts=(1.0,)))
+    # The size of R grows as a power of the number of columns, and would put the best fit outside the search's bounds.
+    size = float(np.sqrt(np.mean(whitened**2) * whitened.var(axis=0).mean())) or 1.0
+    observed = Batch(Embeddings(inputs), whitened / size**0.5, Noise(parts=(1.0,)))
     process, _ = learn(Process(kernel, noise_scales=(0.1,)), [observed], tolerance=0.1)
-    return process.kernel, DenseFactor(process.kernel(inputs) + process.noise_scales[0] * np.eye(len(inputs)))
+    fitted = process.kernel.with_theta(process.kernel.theta + np.log(size) * (np.arange(kernel.theta.size) == 0))
+    return fitted, DenseFactor(fitted(inputs) + size * process.noise_scales[0] * np.eye(len(inputs)))
 
 
 class Parts(NamedTuple):
@@ -107,7 +111,7 @@ class IME:
         self.embedding = InterventionalEmbedding(first, self.asked, self.r)
         self._unsupported = ObservedRegion(second.mediators.points).distance(first.mediators.points) > 0
 
-    def _outcome_prior(self, length_scale: Array) -> Gaussian | NuclearDominant:
+    def _outcome_prior(self, length_scale: Array) -> Kernel:
         return Gaussian(length_scale)
 
     def moments(self, doses: Array, population: Population) -> Moments:
@@ -149,9 +153,9 @@ class BayesIME(IME):
 class BayesIMP(IME):
     """Both at once: g = f(ŷ)ᵀ K⁻¹ μ(ŷ) at landmarks ŷ from both studies, a bilinear form in two normal vectors."""
 
-    def _outcome_prior(self, length_scale: Array) -> NuclearDominant:
+    def _outcome_prior(self, length_scale: Array) -> Kernel:
         kernel = NuclearDominant(length_scale, reach=self._reach)
-        return NuclearDominant(length_scale, reach=self._reach, variance=1 / kernel(0 * self.seen[:1]).item())
+        return kernel * Constant(1 / kernel(0 * self.seen[:1]).item()).fixed()
 
     def _parts(self, weights: Weights) -> Parts:
         landmarks = thinned(self.r, np.vstack([self.asked, self.seen]))
@@ -178,9 +182,9 @@ class Sampling:
         rng = np.random.default_rng(seed)
         self._first, self._region = first, ObservedRegion(second.mediators.points)
         self._rows = rng.permutation(_DRAWS * len(first.treatment))[:_DRAWS] % len(first.treatment)
-        self._door = _Sampler(first.treatment, first.frontdoor.points, first, rng)
+        self._door = _Sampler(first.treatment, first.frontdoor, first, rng)
         causes = first.treatment.beside(first.adjust).beside(first.frontdoor)
-        self._mediators = _Sampler(causes, first.mediators.points, first, rng)
+        self._mediators = _Sampler(causes, first.mediators, first, rng)
         self._index = _regress(second.mediators.beside(second.shared), second.outcome, second)
         self._index_errors = rng.normal(size=(_DRAWS, self._index.root.shape[1])) @ self._index.root.T
 
@@ -203,21 +207,28 @@ class Sampling:
 
 
 class _Sampler:
-    """Draws each output column from its own predictive distribution."""
+    """Draws each amount from its own predictive distribution, and each label by the predicted shares."""
 
-    def __init__(self, inputs: Variables, outputs: Array, study: Study, rng: np.random.Generator) -> None:
-        self._levels = outputs.mean(axis=0)
-        self._fits = [_regress(inputs, column, study) for column in (outputs - self._levels).T]
+    def __init__(self, inputs: Variables, outputs: Variables, study: Study, rng: np.random.Generator) -> None:
+        self._levels, self._groups = outputs.points.mean(axis=0), outputs.columns()
+        self._fits = [_regress(inputs, column, study) for column in (outputs.points - self._levels).T]
         self._normals = rng.normal(size=(len(self._fits), _DRAWS))
 
     def __call__(self, inputs: Array) -> Array:
-        columns = []
-        for posterior, normal in zip(self._fits, self._normals, strict=True):
+        means, stds = [], []
+        for posterior in self._fits:
             coordinates = posterior.span(Embeddings(inputs))
             left_out = (posterior.span.kernel.diag(inputs) - np.sum(coordinates**2, axis=1)).clip(min=0)
             variance = left_out + np.sum((coordinates @ posterior.root) ** 2, axis=1) + np.mean(posterior.residuals**2)
-            columns.append(coordinates @ posterior.weights[:, 0] + np.sqrt(variance) * normal)
-        return np.asarray(np.column_stack(columns) + self._levels)
+            means.append(coordinates @ posterior.weights[:, 0])
+            stds.append(np.sqrt(variance))
+        expected = np.array(means) + self._levels[:, None]
+        draws: Array = expected + np.array(stds) * self._normals
+        for group in (group for group in self._groups if len(group) > 1):
+            shares = expected[group].clip(min=1e-9).cumsum(axis=0)
+            labels = np.sum(shares[:-1] < shares[-1] * ndtr(self._normals[group[0]]), axis=0)
+            draws[group] = np.eye(len(group))[:, labels]
+        return draws.T
 
 
 def _regress(inputs: Variables, values: Array, study: Study) -> LandmarkPosterior:
