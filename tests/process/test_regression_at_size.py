@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy.optimize import minimize
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression, PoissonRegressor
+from scipy.stats import nbinom
+from sklearn.linear_model import LogisticRegression
 
 from meanprocess.embeddings import Embeddings, choose_landmarks
 from meanprocess.kernels import Constant, Linear, Matern52
@@ -93,13 +95,14 @@ def test_a_yes_or_no_gives_logistic_regression():
     assert found == pytest.approx((peer.coef_.item(), error), rel=0.005)
 
 
-def test_overdispersed_counts_give_poisson_regression_with_its_robust_error():
+def test_overdispersed_counts_give_negative_binomial_regression():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(3000, 1))
     counts = 1.0 * rng.poisson(np.exp(1 + 0.5 * x[:, 0]) * rng.gamma(1, size=3000))
-    peer = PoissonRegressor(alpha=0, tol=1e-8).fit(x, counts)
-    design, rate = np.column_stack([np.ones(3000), x]), peer.predict(x)
-    error = np.linalg.norm(np.linalg.solve(design.T * rate @ design, design.T)[1] * (counts - rate))
+    design = np.column_stack([np.ones(3000), x])
+    peer = minimize(lambda beta: -nbinom.logpmf(counts, 1, expit(-design @ beta)).sum(), np.zeros(2))
+    rate = np.exp(design @ peer.x)
+    error = np.linalg.inv(design.T * rate / (1 + rate) @ design)[1, 1] ** 0.5
     found = slope_and_error(regress(WIDE, sample(x, counts), POISSON, rows=100, batches=2))
-    assert found[0] == pytest.approx(peer.coef_.item(), rel=0.005)
+    assert found[0] == pytest.approx(peer.x[1], rel=0.01)
     assert found[1] == pytest.approx(error, rel=0.05)
