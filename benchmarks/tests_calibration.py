@@ -29,6 +29,10 @@ def label_shares(rng, n, effect):
     return rng.choice(list("abcd"), n, p=[0.4, 0.3, 0.2, 0.1]), rng.choice(list("abcd"), n, p=shares)
 
 
+def one_wider(rng, n, effect):
+    return [rng.laplace(size=(n // 5, 2)) * (1 + 1.2 * effect * (group == 0)) for group in range(5)]
+
+
 def line(rng, n, effect):
     x = rng.normal(size=n)
     return x, 0.25 * effect * x + rng.normal(size=n)
@@ -109,6 +113,7 @@ CASES = {
         "fine ripple": ripple,
         "labels": label_shares,
     },
+    mp.k_sample_test: {"one wider group of five": one_wider},
     mp.independence_test: {"weak line": line, "ring": ring, "log-normal columns": lognormal},
     mp.interaction_test: {"product": product, "Booleans with a dependent pair": dependent_pair},
     mp.conditional_independence_test: {

@@ -65,9 +65,10 @@ def rates(case, draw, effect, seeds):
     for seed in seeds:
         rng = np.random.default_rng(seed)
         test, samples = case(draw(rng), draw(rng), draw(rng), effect)
+        options = {} if case is conditional else {"n_resamples": 199}
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            rejected = test(*samples, serial=True, n_jobs=1, random_state=seed).pvalue <= 0.05
+            rejected = test(*samples, serial=True, n_jobs=1, random_state=seed, **options).pvalue <= 0.05
         outcomes.append([rejected, bool(caught), rejected and not caught])
     return np.mean(outcomes, axis=0)
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from enum import StrEnum
+from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -227,8 +228,13 @@ def _drafts(output: Path | None, plot: Path | None, tables: list[str | None]) ->
     from meanprocess.io import TABLE_OUTPUTS, split_sheet
 
     files = [split_sheet(table)[0] for table in tables if table]
-    with staged(Output(output, TABLE_OUTPUTS), Output(plot, PICTURES), inputs=files) as drafts:
+    # The report waits until the files are in place, so that a reader who stops early, as `head` does, loses neither.
+    with (
+        redirect_stdout(StringIO()) as report,
+        staged(Output(output, TABLE_OUTPUTS), Output(plot, PICTURES), inputs=files) as drafts,
+    ):
         yield drafts
+    print(report.getvalue(), end="")
 
 
 def _joined(frame: DataFrame) -> str:

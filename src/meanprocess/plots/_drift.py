@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
 
 from meanprocess._types import Array
@@ -37,7 +36,7 @@ def draw_columns(
         _draw_histogram(axes, *histogram)
         heading = "\n".join([str(name)[:45], *(change or "no change found").split("; ")])
         axes.set_title(literal(heading), loc="left", fontsize="medium", color="black" if change else "0.5")
-    figure.suptitle(literal(fill(title, 35 * max(across, 2))))
+    figure.suptitle(literal("\n".join(fill(line, 35 * max(across, 2)) for line in title.splitlines())))
     keys = [Patch(color=_OLD), Patch(color=_NEW)]
     figure.legend(keys, [literal(name) for name in names], loc="outside lower center", ncols=2, frameon=False)
     return figure
@@ -57,5 +56,5 @@ def _draw_histogram(axes: Axes, places: NDArray[Any], shares: Array) -> None:
             axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
         else:
             axes.locator_params("x", nbins=5)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     axes.spines[["top", "right"]].set_visible(False)

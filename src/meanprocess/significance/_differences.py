@@ -27,7 +27,7 @@ from meanprocess.significance._series import (
 )
 
 EXACT_ROWS = 1500
-_EXACT_PAIR_ROWS = 500
+_EXACT_PAIRS, _EXACT_PAIR_ROWS = 28, 500
 MOST_SAMPLES = 50
 KERNELS = 5
 # The blocks of the shortest sample, and of all together.
@@ -217,7 +217,7 @@ def _block_scores(sums: Sequence[Array], weights: Array, permutations: Permutati
 def _pair_verdicts(samples: Sequence[Array], permutations: Permutations, serial: bool) -> list[Significance]:
     """Test each pair by permuting only its own rows, so that it is not judged by how the other samples differ."""
     pairs = list(combinations(range(len(samples)), 2))
-    if serial or sum(sorted(map(len, samples))[-2:]) > _EXACT_PAIR_ROWS:
+    if serial or len(pairs) > _EXACT_PAIRS or sum(sorted(map(len, samples))[-2:]) > _EXACT_PAIR_ROWS:
         return _pair_verdicts_by_blocks(samples, pairs, permutations, serial)
     return [mmd_test([samples[a], samples[b]], permutations, serial) for a, b in pairs]
 

@@ -6,9 +6,11 @@ the two tables, so it costs nothing however many rows there are.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from html import escape
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -51,6 +53,7 @@ _BINS_A_DEVIATION, _WIDTHS = 8, (2.0, 1.0, 0.5, 0.25)
 _MOST_LABELS, _FEWEST_OF_A_LABEL, _JOINT_LABELS = 255, 3, 6
 # Beside the strongest change, another is named from this score, a chance of 1 in 200, or this share of the distance.
 _NAMED_SCORE, _NAMED_SHARE = 5.0, 0.3
+_MOST_BARS = 8
 _MOST_PAIRS, _JOINT_ROWS, _JOINT_RESAMPLES = 5000, 10_000, 1999
 
 
@@ -82,8 +85,11 @@ class ColumnComparison(pd.DataFrame):  # type: ignore[misc]
 
     def _summary(self) -> str:
         changed = f"{(self['pvalue_adjusted'] <= LEVEL).sum():,} of {len(self):,} columns changed"
-        joint = self.overall_change and f"; {self.overall_change}"
-        return f"{changed}. The table as a whole: p = {self.overall.pvalue_tail:.2g}{joint}"
+        joint = self.overall_change and f"\nAlso: {self.overall_change}"
+        return f"{changed}. The table as a whole: p = {self.overall.pvalue:.2g}{joint}"
+
+    def _repr_html_(self) -> str:
+        return f"{self.to_html(float_format='{:.3g}'.format, max_rows=60)}<pre>{escape(self._summary())}</pre>"
 
     def __repr__(self) -> str:
         return f"{self.to_string(float_format='{:.3g}'.format, max_rows=60)}\n\n{self._summary()}"
@@ -190,7 +196,7 @@ def _check_order(columns: Sequence[_Column], serial: bool) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class _Column:
+class _Column(ABC):
     """One column of both tables, as the bin of each row. Blanks are in the last."""
 
     name: Hashable
@@ -198,20 +204,20 @@ class _Column:
     bins: Indices
     n_bins: int
 
+    @abstractmethod
     def kernels(self, shares: Array) -> list[Array]:
         """Gram matrices of the bins of values, which hold these `shares` of all values."""
-        raise NotImplementedError
 
+    @abstractmethod
     def coordinates(self) -> Array:
         """Where each bin of values lies, of shape (n_bins − 1, n_coordinates)."""
-        raise NotImplementedError
 
+    @abstractmethod
     def value_change(self, old: Array, new: Array) -> str:
         """What changed, given each table's shares of its values in the bins."""
-        raise NotImplementedError
 
-    def histogram(self) -> Histogram:
-        raise NotImplementedError
+    @abstractmethod
+    def histogram(self) -> Histogram: ...
 
     @cached_property
     def counts(self) -> Array:
@@ -322,15 +328,15 @@ class _Amounts(_Column):
         return f"spread {_direction(before, after)}" + (f": sd {_from_to(old, new)}" if shown else "")
 
     def histogram(self) -> Histogram:
-        parts = np.split(self.values, [self.n_old])
-        present = self.values[~np.isnan(self.values)]
+        parts, present = np.split(self.values, [self.n_old]), self.values[~np.isnan(self.values)]
+        if self.n_bins <= 2 * _MOST_BARS and len(distinct := np.unique(present)) <= _MOST_BARS and not self.times:
+            shares = np.array([np.mean(part[:, None] == distinct, axis=0) for part in parts])
+            return np.array([f"{value:.6g}" for value in distinct], str), shares
         low, high = np.quantile(present, [0.002, 0.998], method="nearest") if present.size else (0.0, 0.0)
-        count = int(np.clip(np.sqrt(min(map(len, parts))), 6, 40))
         # Bins of whole numbers must each span as many of them.
-        step = np.ceil((high - low + 1) / count) if not (present % 1).any() else (high - low) / count or 1.0
-        edges = (
-            low + step * (np.arange(round((high - low) / step) + 3) - 0.5) - (0.5 if step > 1 and step % 2 == 0 else 0)
-        )
+        whole, count = not (present % 1).any(), int(np.clip(np.sqrt(min(map(len, parts))), 6, 40))
+        step = np.ceil((high - low + 1) / count) if whole else (high - low) / count or 1.0
+        edges = low - 0.5 * whole + step * np.arange(np.ceil((high - low + whole) / step).clip(min=1) + 1)
         shares = np.array([np.histogram(part, edges)[0] / len(part) for part in parts])
         return pd.to_datetime(edges, unit="s").to_numpy() if self.times else edges, shares
 
@@ -367,8 +373,8 @@ class _Labels(_Column):
 
     def histogram(self) -> Histogram:
         shares = self.counts / self.counts.sum(axis=1, keepdims=True)
-        shown = np.sort(np.argsort(-np.abs(np.diff(shares[:, :-1], axis=0))[0], kind="stable")[:8])
-        return np.array([self.labels[place].strip("'") for place in shown]), shares[:, shown]
+        shown = np.sort(np.argsort(-np.abs(np.diff(shares[:, :-1], axis=0))[0], kind="stable")[:_MOST_BARS])
+        return np.array([self.labels[place].strip("'") for place in shown], str), shares[:, shown]
 
 
 def _direction(old: Any, new: Any) -> str:
@@ -433,7 +439,7 @@ def _whole_table(
 def _correlation_test(
     samples: Sequence[Array], owner: Indices, permutations: Permutations, serial: bool
 ) -> tuple[Significance, list[int], list[float]]:
-    """The verdict, the pair of coordinates that changed most, and their correlation in each sample."""
+    """The verdict, the pair of coordinates that changed most, and their correlation in each sample, or NaN."""
     points, sizes = np.concatenate(samples), [len(each) for each in samples]
     left, right = np.nonzero(owner[:, None] < owner)
     pooled = (points.T @ points / len(points))[left, right]
@@ -445,6 +451,5 @@ def _correlation_test(
     sums = (sums - sums.mean(axis=0)) / sums.std(axis=0, ddof=1).clip(min=1e-4 * blocks.length)
     scores = ((marks[permutations.of(len(sums)), 0] @ sums) ** 2 / len(sums) - 1) / np.sqrt(2)
     pair = [int(side[scores[0].argmax()]) for side in (features.left, features.right)]
-    covariances = [np.cov(each[:, pair].T) for each in samples]
-    correlations = [float(each[0, 1] / np.sqrt(max(each[0, 0] * each[1, 1], 1e-18))) for each in covariances]
+    correlations = [float(pd.DataFrame(each[:, pair]).corr().iat[0, 1]) for each in samples]
     return permutations.verdict(scores, "correlations"), pair, correlations

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import gammaincc, logsumexp
 
 from meanprocess._types import Array, Indices
@@ -13,6 +13,8 @@ from meanprocess.errors import InputError
 
 MOST_RESAMPLES = 99_999
 LEAST_PVALUE = float(np.finfo(np.float64).tiny)
+# A tail fitted to a thousand permutations can say no more than this.
+LEAST_TAIL = 1e-12
 # Scores are summed in single precision. Those that differ by less than this are ties.
 _ROUNDING = 1e-4
 # The tail is fitted beyond this many of the largest permutations, if they are at most a tenth of all.
@@ -34,8 +36,8 @@ class Significance:
     approximate : bool
         Whether landmarks stood in for the kernels.
     pvalue_tail : float
-        `pvalue`, continued by a fitted tail where few permutations or none reach the statistic. Use this one to
-        correct for many tests.
+        `pvalue`, continued by a fitted tail where few permutations or none reach the statistic, down to 1e-12. Use
+        this one to correct for many tests.
     lag : int or None
         After a search over `lags`, the one with the strongest dependence. It is positive where x comes before y.
     """
@@ -76,7 +78,7 @@ class Permutations:
     ) -> Significance:
         """Rank the observed row of `scores` among the others. `blocks` is the number and length of a series' blocks."""
         statistics = fused(scores)
-        pvalue = float(np.mean(statistics >= statistics[0] - _ROUNDING * max(1.0, abs(statistics[0]))))
+        pvalue = float(_reached(statistics).mean())
         approximate, moved = (
             approximate or bool(blocks),
             " of {:,} blocks of {:,} rows".format(*blocks) if blocks else "",
@@ -89,6 +91,10 @@ class Permutations:
 def fused(scores: Array) -> Array:
     """The soft maximum over the kernels, which lie along the last axis."""
     return np.asarray(logsumexp(scores, axis=-1) - np.log(scores.shape[-1]))
+
+
+def _reached(statistics: Array) -> NDArray[np.bool_]:
+    return np.asarray(statistics >= statistics[0] - _ROUNDING * max(1.0, abs(statistics[0])))
 
 
 def _tail(scores: Array, statistics: Array) -> float | None:
@@ -112,9 +118,8 @@ def _tail(scores: Array, statistics: Array) -> float | None:
         deviations = (statistic + np.log(scores.shape[1]) / 2 - mean) / spread
         return float(gammaincc(shape, (shape + deviations * np.sqrt(shape)).clip(min=0)).sum())
 
-    ties = np.mean(np.abs(others - observed) <= _ROUNDING * max(1.0, abs(observed)))
     fitted = _TAIL_COUNT / len(others) * beyond(observed) / max(beyond(start), LEAST_PVALUE)
-    return max(fitted, float(ties), LEAST_PVALUE)
+    return max(fitted, float(_reached(statistics)[1:].mean()), LEAST_TAIL)
 
 
 def holm(pvalues: ArrayLike) -> Array:
