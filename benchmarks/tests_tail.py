@@ -5,20 +5,20 @@ python benchmarks/tests_tail.py
 
 import numpy as np
 
-from meanprocess.significance._features import kernel_ladder
+from meanprocess.significance._features import gaussian_kernels
 from meanprocess.significance._pvalues import Permutations, fused
 from meanprocess.significance._samples import normal_scores
-from meanprocess.significance._scores import grams, marked_scores, paired_scores, sample_marks
+from meanprocess.significance._scores import contrast_scores, grams, paired_scores, sample_contrasts
 
 
 def matrices(points, count):
     points = normal_scores(points)
-    return grams(points, kernel_ladder(points, count))
+    return grams(points, gaussian_kernels(points, count))
 
 
 def samples(points, sizes):
-    left, marks = matrices(points, 5), sample_marks(sizes)
-    return len(points), lambda orders: marked_scores(left, marks, orders)
+    left, contrasts = matrices(points, 5), sample_contrasts(sizes)
+    return len(points), lambda orders: contrast_scores(left, contrasts, orders)
 
 
 def pairs(x, y):

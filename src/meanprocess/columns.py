@@ -251,6 +251,10 @@ def holds_labels(column: pd.Series, what: str) -> bool:
         return False
     if (kind := types.infer_dtype(column, skipna=True)) in (*_AMOUNTS, "boolean", "date", "datetime"):
         return bool(kind == "boolean")
+    if kind.startswith("mixed") and not column.map(types.is_hashable).all():
+        raise InputError(
+            f"Column {listing([column.name])} of {what} holds lists or the like. Give one value in each cell."
+        )
     counts = column.dropna().astype(str).value_counts(sort=False)
     parsed = pd.to_numeric(counts.index.str.replace(",", "."), errors="coerce").to_numpy(np.float64, na_value=np.nan)
     is_number = np.isfinite(parsed)

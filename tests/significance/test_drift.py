@@ -26,6 +26,8 @@ def table(seed, n_rows=4000):
         ("a", lambda t: t.a * 0.8, r"spread down: sd \S+ to 0\.\d\d"),
         ("a", lambda t: (stats.norm.cdf(t.a) - 0.5) * 12**0.5, "shape"),
         ("pay", lambda t: t.pay * 1.3, r"level up: median 2\d,\d\d\d to 2\d,\d\d\d"),
+        ("pay", lambda t: t.pay.mask(t.index % 100 == 0, -999), r"share of -999 up: 0\.0% to 1\.0%"),
+        ("a", lambda t: t.a.mask(t.index % 100 == 0, 0.25), r"share of 0\.25 up: 0\.0% to 1\.0%"),
         ("visits", lambda t: t.visits + (t.b > 0.8), r"level up: mean \S+ to 1\.\d\d"),
         ("town", lambda t: t.town.mask(t.b > 2, "s"), r"share of 's' up: 0\.0% to 2\.\d%"),
         ("flag", lambda t: t.flag | (t.index % 10 == 0), r"share of True up: \S+ to 2\d\.\d%"),
@@ -142,5 +144,8 @@ def test_groups_may_be_a_groupby_and_two_are_the_two_sample_test():
 
 def test_the_tail_never_claims_more_than_a_few_rows_can_show():
     assert mp.two_sample_test(range(5), range(10, 15), random_state=0).pvalue_tail > 0.004  # Truly 2 / 252.
+    apart = np.arange(8.0), np.arange(20.0, 28)
+    assert mp.two_sample_test(*apart, random_state=0).pvalue_tail > 1.5e-4  # Truly 2 / 12,870.
+    assert mp.compare_columns(*apart, random_state=0).pvalue_adjusted.item() > 1.5e-4
     rare = np.arange(400) == 7
     assert mp.independence_test(rare, rare, n_resamples=199, random_state=0).pvalue_tail > 1 / 800

@@ -94,6 +94,11 @@ def test_a_sorted_table_gets_no_warning(by, n_rows):
     assert mp.two_sample_test(table[["x", "y"]], table[["x", "y"]], **QUICK).pvalue > 0.5
 
 
+def test_series_that_mostly_rise_are_not_taken_for_a_sorted_table():
+    with pytest.warns(mp.MeanprocessWarning, match="serial=True"):
+        mp.independence_test(*np.random.default_rng(0).normal(1.5, 1, (2, 200)).cumsum(axis=1), **QUICK)
+
+
 def test_one_series_beside_independent_rows_gets_no_warning():
     assert mp.independence_test(series(4, 1, 200)[0], series(5, 1, 200, 0)[0], **QUICK).pvalue > 0.01
 

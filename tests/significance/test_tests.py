@@ -128,6 +128,7 @@ def test_a_quarter_of_a_million_rows_a_sample_take_little_memory_and_say_how():
         (lambda: mp.two_sample_test({"a": [1, 2]}, {"a": [1, None]}), "missing values in y: 1 in column 'a'"),
         (lambda: mp.two_sample_test({"a": [1, 2]}, {"b": [1, 2]}), "'a' missing; 'b' extra"),
         (lambda: mp.two_sample_test({"a": [1, 2]}, {"a": ["p", "q"]}), "'a' holds labels in one sample"),
+        (lambda: mp.compare_columns(*[pd.DataFrame({"tags": [["p"], ["q", "r"]]})] * 2), "'tags' of old holds lists"),
         (lambda: mp.two_sample_test([1, 2], [3, 4], n_resamples=0), "n_resamples"),
         (lambda: mp.independence_test(*[pd.Categorical(np.arange(60_000) % 900)] * 2), "the limit is"),
     ],

@@ -21,7 +21,7 @@ from meanprocess.significance._confounders import (
     standard_bases,
 )
 from meanprocess.significance._dependence import hsic_test
-from meanprocess.significance._features import Spectrum, kernel_ladder, over_rows, principal_axes, row_products
+from meanprocess.significance._features import KernelPCA, gaussian_kernels, over_rows, principal_axes, row_products
 from meanprocess.significance._pvalues import LEAST_PVALUE, NO_VARIATION, Permutations, Significance
 from meanprocess.significance._samples import normal_scores, paired, sorted_rows
 from meanprocess.significance._series import LEAST_ROWS, dependence_blocks, shared_memory, warn_if_serial
@@ -117,7 +117,7 @@ def _test(x: Array, y: Array, z: Array, given_order: Indices, serial: bool) -> S
 
     x_all, y_all = np.hstack([x_linear, x_curved]), np.hstack([y_linear, y_curved])
     scores = normal_scores(z)
-    local = Spectrum.fit(scores, kernel_ladder(scores, 3)[1:2], rank=min(2 + 2 * z.shape[1], 16))
+    local = KernelPCA.fit(scores, gaussian_kernels(scores, 3)[1:2], rank=min(2 + 2 * z.shape[1], 16))
     where = local.stored().values * np.sqrt(local.weights)
     views = [(x_linear, y_linear), (x_all, y_all), (row_products(x_linear[:, :4], y_linear[:, :4]), where)]
     statistics, pvalues = np.array([_zero_covariance(*view, leverage, blocks) for view in views]).T
@@ -158,8 +158,10 @@ def _features(errors: Array) -> tuple[Array, Array]:
     scores -= scores.mean(axis=0)
     variances, axes = principal_axes(scores, MOST_COLUMNS)
     linear = scores @ (axes / np.sqrt(variances))
-    spectrum = Spectrum.fit(scores, kernel_ladder(scores, 4)[2:3], rank=min(4 * variances.size, variances.size + 12))
-    smooth = spectrum.stored().values * spectrum.weights**0.25
+    components = KernelPCA.fit(
+        scores, gaussian_kernels(scores, 4)[2:3], rank=min(4 * variances.size, variances.size + 12)
+    )
+    smooth = components.stored().values * components.weights**0.25
     bent = smooth - linear @ (linear.T @ smooth / len(scores))
     sizes, axes = principal_axes(bent, min(3 * variances.size, 12), negligible=0.02)
     curved = bent @ axes[:, sizes > 1e-6] / np.sqrt(sizes[:1].sum() or 1)

@@ -15,7 +15,7 @@ from scipy.interpolate import BSpline
 from meanprocess._types import Array, Indices
 from meanprocess.kernels import Gaussian
 from meanprocess.linalg import DenseFactor, eigen
-from meanprocess.significance._features import GUIDE_ROWS, Spectrum, kernel_ladder, over_rows, row_products
+from meanprocess.significance._features import SUBSAMPLE_ROWS, KernelPCA, gaussian_kernels, over_rows, row_products
 
 _SPLINE_BUDGET = 300
 _MOST_PAIRED = 16
@@ -64,7 +64,7 @@ def spline_basis(values: Array, size: int) -> BSpline:
 def curve_basis(values: Array, size: int) -> Basis:
     basis = spline_basis(values, size)
     frequency = np.arange(1, basis.c.shape[1] + 1)
-    centre = basis(values[:GUIDE_ROWS]).mean(axis=0)
+    centre = basis(values[:SUBSAMPLE_ROWS]).mean(axis=0)
     return Basis(lambda rows: (basis(values[rows]) - centre) / frequency, _octaves(frequency.size, first=3))
 
 
@@ -83,8 +83,8 @@ def standard_bases(scaled: Array) -> list[Basis]:
         bases.append(_pair_basis(points))
     if n_columns > 1:
         rank = int(np.clip(6 * n_rows**0.45, 8, 400))
-        width = 0.8 * float(kernel_ladder(points, 3)[1].length_scale[0])
-        joint = Spectrum.fit(points, [Gaussian(width)], rank, n_landmarks=rank + rank // 4)
+        width = 0.8 * float(gaussian_kernels(points, 3)[1].length_scale[0])
+        joint = KernelPCA.fit(points, [Gaussian(width)], rank, n_landmarks=rank + rank // 4)
         sizes = np.sqrt(joint.weights[0])
         bases.append(Basis(lambda rows: joint(rows) * sizes, _octaves(sizes.size, first=6)))
     return bases
@@ -117,7 +117,7 @@ def _shapes(values: Array, n_bends: int) -> Callable[[slice], Array]:
 
 def ridge_bases(points: Array, target: Array) -> list[Basis]:
     """A curve along the direction of `points` that best explains `target`, and the means to turn that direction."""
-    found = _best_ridge(points[: 4 * GUIDE_ROWS], target[: 4 * GUIDE_ROWS])
+    found = _best_ridge(points[: 4 * SUBSAMPLE_ROWS], target[: 4 * SUBSAMPLE_ROWS])
     if found is None:
         return []
     direction, curve = found

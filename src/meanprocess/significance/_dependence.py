@@ -11,8 +11,8 @@ import numpy as np
 from meanprocess._threads import threads
 from meanprocess._types import Array, Indices, Seed
 from meanprocess.errors import InputError
-from meanprocess.significance._features import Features, Products, Spectrum, Stored, kernel_ladder
-from meanprocess.significance._pvalues import NO_VARIATION, Permutations, Significance, fused
+from meanprocess.significance._features import Features, KernelPCA, ProductFeatures, StoredFeatures, gaussian_kernels
+from meanprocess.significance._pvalues import NO_VARIATION, Permutations, Significance, fused, least_of_pairs
 from meanprocess.significance._samples import normal_scores, paired, shuffled
 from meanprocess.significance._scores import GROUPS, grams, grouped_scores, paired_scores
 from meanprocess.significance._series import LEAST_ROWS, dependence_blocks, warn_if_serial
@@ -83,22 +83,25 @@ def hsic_test(
     variables = {"x": normal_scores(x), "y": normal_scores(y)}
     if serial:
         rows = dependence_blocks(variables, GROUPS).rows(n_rows, GROUPS)
-        a, b = (Spectrum.fit(each, kernel_ladder(each, _KERNELS), _SERIAL_RANK).stored() for each in variables.values())
+        a, b = (
+            KernelPCA.fit(each, gaussian_kernels(each, _KERNELS), _SERIAL_RANK).stored() for each in variables.values()
+        )
         later, orders = _dealt(b, rows), permutations.of(len(rows))
         # The few rows that a lag pushes off one end come round at the other, and only add noise.
         by_lag = [grouped_scores(_dealt(a, (rows - lag) % n_rows), later, rows.size, orders) for lag in shifts]
         standardised = _standardised(np.stack(by_lag, axis=1))
         measure = "HSIC" if lags is None else f"HSIC at {len(shifts)} lags"
-        verdict = permutations.verdict(np.hstack([*standardised.swapaxes(0, 1)]), measure, blocks=rows.shape)
+        scores = np.hstack([*standardised.swapaxes(0, 1)])
+        verdict = permutations.verdict(scores, measure, blocks=rows.shape, least=least_of_pairs(len(rows)))
         return verdict if lags is None else replace(verdict, lag=shifts[fused(standardised[0]).argmax()])
     warn_if_serial(variables)
-    ladders = [(each, kernel_ladder(each, _KERNELS)) for each in shuffled([*variables.values()], permutations.rng)]
+    inputs = [(each, gaussian_kernels(each, _KERNELS)) for each in shuffled([*variables.values()], permutations.rng)]
     if approximate := n_rows > EXACT_ROWS:
-        left, right = (Spectrum.fit(*ladder, _RANK) for ladder in ladders)
+        left, right = (KernelPCA.fit(*each, _RANK) for each in inputs)
         scores = grouped_scores(left, right, n_rows, permutations.of(GROUPS))
     else:
-        scores = paired_scores(grams(*ladders[0]), grams(*ladders[1]), permutations.of(n_rows))
-    return permutations.verdict(scores, "HSIC", approximate=approximate)
+        scores = paired_scores(grams(*inputs[0]), grams(*inputs[1]), permutations.of(n_rows))
+    return permutations.verdict(scores, "HSIC", approximate=approximate, least=least_of_pairs(n_rows))
 
 
 def interaction_test(
@@ -150,21 +153,22 @@ def interaction_test(
         if not serial:
             warn_if_serial(named)
             variables = shuffled(variables, permutations.rng)
-        # Three narrow kernels multiply to almost nothing, so only the middle of each ladder is used.
-        ladders = [(points, kernel_ladder(points, _KERNELS)[1:3]) for points in variables]
+        # Three narrow kernels multiply to almost nothing, so only the middle widths are used.
+        inputs = [(points, gaussian_kernels(points, _KERNELS)[1:3]) for points in variables]
         if serial:
             rows = dependence_blocks(named, GROUPS).rows(n_rows, GROUPS)
-            dealt = [_dealt(Spectrum.fit(*ladder, _INTERACTION_RANK).stored(), rows) for ladder in ladders]
+            dealt = [_dealt(KernelPCA.fit(*each, _INTERACTION_RANK).stored(), rows) for each in inputs]
             blocks, scores = rows.shape, _lancaster(dealt, rows.size, permutations.of(len(rows)))
             scores = [_standardised(each[:, None])[:, 0] for each in scores]
         elif n_rows > EXACT_ROWS:
-            spectra = [Spectrum.fit(*ladder, _INTERACTION_RANK) for ladder in ladders]
-            scores = _lancaster(spectra, n_rows, permutations.of(GROUPS))
+            components = [KernelPCA.fit(*each, _INTERACTION_RANK) for each in inputs]
+            scores = _lancaster(components, n_rows, permutations.of(GROUPS))
         else:
-            matrices, orders = [grams(*ladder) for ladder in ladders], permutations.of(n_rows)
+            matrices, orders = [grams(*each) for each in inputs], permutations.of(n_rows)
             scores = [paired_scores(a, [m * n for m in b for n in c], orders) for a, b, c in _turns(matrices)]
+    least = least_of_pairs(blocks[0] if blocks else n_rows)
     verdicts = [
-        permutations.verdict(each, "Lancaster interaction", approximate=n_rows > EXACT_ROWS, blocks=blocks)
+        permutations.verdict(each, "Lancaster interaction", approximate=n_rows > EXACT_ROWS, blocks=blocks, least=least)
         for each in scores
     ]
     weakest = max(verdicts, key=lambda verdict: (verdict.pvalue, -verdict.statistic))
@@ -172,7 +176,7 @@ def interaction_test(
 
 
 def _lancaster(three: Sequence[Features], n_rows: int, orders: Indices) -> list[Array]:
-    return [grouped_scores(a, Products(b, c), n_rows, orders) for a, b, c in _turns(three)]
+    return [grouped_scores(a, ProductFeatures(b, c), n_rows, orders) for a, b, c in _turns(three)]
 
 
 def _turns(three: Sequence[Item]) -> Iterator[tuple[Item, Item, Item]]:
@@ -180,7 +184,7 @@ def _turns(three: Sequence[Item]) -> Iterator[tuple[Item, Item, Item]]:
     return ((three[i], three[i - 1], three[i - 2]) for i in range(3))
 
 
-def _dealt(features: Stored, rows: Indices) -> Stored:
+def _dealt(features: StoredFeatures, rows: Indices) -> StoredFeatures:
     """The rows of blocks in the order that makes each block a group of `grouped_scores`."""
     return replace(features, values=features.values[rows.T.ravel()])
 

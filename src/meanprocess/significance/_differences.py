@@ -13,10 +13,17 @@ from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 from meanprocess._threads import threads
 from meanprocess._types import Array, Indices, Seed
 from meanprocess.errors import InputError, listing
-from meanprocess.significance._features import Features, Spectrum, Stored, kernel_ladder, landmark_count, over_rows
-from meanprocess.significance._pvalues import NO_VARIATION, Permutations, Significance, holm
+from meanprocess.significance._features import (
+    Features,
+    KernelPCA,
+    StoredFeatures,
+    gaussian_kernels,
+    landmark_count,
+    over_rows,
+)
+from meanprocess.significance._pvalues import NO_VARIATION, Permutations, Significance, holm, least_of_samples
 from meanprocess.significance._samples import fingerprint, pooled, shuffled
-from meanprocess.significance._scores import GROUPS, grams, grouped_scores, marked_scores, sample_marks
+from meanprocess.significance._scores import GROUPS, contrast_scores, grams, grouped_scores, sample_contrasts
 from meanprocess.significance._series import (
     LEAST_ROWS,
     Blocks,
@@ -169,19 +176,21 @@ def mmd_test(samples: Sequence[Array], permutations: Permutations, serial: bool)
         return NO_VARIATION
     if serial:
         blocks = difference_blocks(samples, SAMPLE_BLOCKS)
-        return block_test(_spectrum(points), block_rows(blocks, sizes), permutations, "MMD")
-    points, marks = shuffled([points, sample_marks(sizes)], permutations.rng)
+        return block_test(_components(points), block_rows(blocks, sizes), permutations, "MMD")
+    points, contrasts = shuffled([points, sample_contrasts(sizes)], permutations.rng)
     # The exact test makes one pass over the Gram matrices for each contrast.
-    if approximate := len(points) ** 2 * marks.shape[1] > EXACT_ROWS**2:
-        marked = Stored(marks, np.ones((1, marks.shape[1])))
-        scores = grouped_scores(_spectrum(points), marked, len(points), permutations.of(GROUPS))
+    if approximate := len(points) ** 2 * contrasts.shape[1] > EXACT_ROWS**2:
+        of_samples = StoredFeatures(contrasts, np.ones((1, contrasts.shape[1])))
+        scores = grouped_scores(_components(points), of_samples, len(points), permutations.of(GROUPS))
     else:
-        scores = marked_scores(grams(points, kernel_ladder(points, KERNELS)), marks, permutations.of(len(points)))
-    return permutations.verdict(scores, "MMD", approximate=approximate)
+        scores = contrast_scores(
+            grams(points, gaussian_kernels(points, KERNELS)), contrasts, permutations.of(len(points))
+        )
+    return permutations.verdict(scores, "MMD", approximate=approximate, least=least_of_samples(sizes))
 
 
-def _spectrum(points: Array) -> Spectrum:
-    return Spectrum.fit(points, kernel_ladder(points, KERNELS), rank=landmark_count(points))
+def _components(points: Array) -> KernelPCA:
+    return KernelPCA.fit(points, gaussian_kernels(points, KERNELS), rank=landmark_count(points))
 
 
 def block_rows(blocks: Blocks, sizes: Sequence[int]) -> list[Indices]:
@@ -194,7 +203,8 @@ def block_test(features: Features, rows: Sequence[Indices], permutations: Permut
     """Compare samples by permuting their blocks."""
     sums = [block_sums(features, each) for each in rows]
     scores = _block_scores(sums, features.weights, permutations)
-    return permutations.verdict(scores, measure, blocks=(sum(map(len, rows)), rows[0].shape[1]))
+    counts = [len(each) for each in rows]
+    return permutations.verdict(scores, measure, blocks=(sum(counts), rows[0].shape[1]), least=least_of_samples(counts))
 
 
 def block_sums(features: Features, rows: Indices) -> Array:
@@ -210,8 +220,8 @@ def block_sums(features: Features, rows: Indices) -> Array:
 
 
 def _block_scores(sums: Sequence[Array], weights: Array, permutations: Permutations) -> Array:
-    every, marks = np.concatenate(sums), sample_marks([len(each) for each in sums])
-    return marked_scores([every * each @ every.T for each in weights], marks, permutations.of(len(every)))
+    every, contrasts = np.concatenate(sums), sample_contrasts([len(each) for each in sums])
+    return contrast_scores([every * each @ every.T for each in weights], contrasts, permutations.of(len(every)))
 
 
 def _pair_verdicts(samples: Sequence[Array], permutations: Permutations, serial: bool) -> list[Significance]:
@@ -229,7 +239,7 @@ def _pair_verdicts_by_blocks(
     if not np.ptp(np.concatenate(samples), axis=0).any():
         return [NO_VARIATION] * len(pairs)
     samples = samples if serial else [shuffled([each], permutations.rng)[0] for each in samples]
-    features, starts = _spectrum(np.concatenate(samples)), np.cumsum([0, *map(len, samples)])
+    features, starts = _components(np.concatenate(samples)), np.cumsum([0, *map(len, samples)])
 
     @cache
     def sums(sample: int, blocks: Blocks) -> Array:
@@ -239,8 +249,9 @@ def _pair_verdicts_by_blocks(
     for pair in pairs:
         both = [samples[each] for each in pair]
         blocks = difference_blocks(both, SAMPLE_BLOCKS) if serial else independent_blocks(min(map(len, both)))
-        scores = _block_scores([sums(each, blocks) for each in pair], features.weights, permutations)
-        verdicts.append(permutations.verdict(scores, "MMD", approximate=True))
+        summed = [sums(each, blocks) for each in pair]
+        scores, least = _block_scores(summed, features.weights, permutations), least_of_samples([*map(len, summed)])
+        verdicts.append(permutations.verdict(scores, "MMD", approximate=True, least=least))
     return verdicts
 
 

@@ -30,9 +30,9 @@ from meanprocess.significance._differences import (
     independent_blocks,
     mmd_test,
 )
-from meanprocess.significance._pvalues import Permutations, Significance
+from meanprocess.significance._pvalues import Permutations, Significance, least_of_samples
 from meanprocess.significance._samples import MOST_VALUES, check_rows, shuffled
-from meanprocess.significance._scores import marked_scores, sample_marks
+from meanprocess.significance._scores import contrast_scores, sample_contrasts
 from meanprocess.significance._series import (
     LEAST_ROWS,
     difference_blocks,
@@ -54,6 +54,8 @@ _MOST_LABELS, _FEWEST_OF_A_LABEL, _JOINT_LABELS = 255, 3, 6
 # Beside the strongest change, another is named from this score, a chance of 1 in 200, or this share of the distance.
 _NAMED_SCORE, _NAMED_SHARE = 5.0, 0.3
 _MOST_BARS = 8
+# Above so many bins a column is continuous, and a value that recurs so often in it is a point mass.
+_FEW_BINS, _FEWEST_OF_A_MASS = 20, 5
 _MOST_PAIRS, _JOINT_ROWS, _JOINT_RESAMPLES = 5000, 10_000, 1999
 
 
@@ -141,14 +143,11 @@ def compare_columns(
             (column, replace(permutations, rng=np.random.default_rng(seed)))
             for column, seed in zip(columns, seeds, strict=False)
         ]
-        scores = list(thread_map(lambda job: job[0].scores(job[1], serial), jobs))
-        verdicts = [permutations.verdict(each, "MMD") for each in scores]
+        verdicts, scores = zip(*thread_map(lambda job: job[0].test(job[1], serial), jobs), strict=True)
         table = adjusted_table(verdicts, pd.Index([each.name for each in columns], name="column", tupleize_cols=False))
         changed = set(table.index[table["pvalue_adjusted"] <= LEVEL])
         changes = {
-            each.name: each.change(found[0])
-            for each, found in zip(columns, scores, strict=False)
-            if each.name in changed
+            each.name: each.change(found) for each, found in zip(columns, scores, strict=False) if each.name in changed
         }
         result = ColumnComparison(table.assign(change=[changes.get(name, "") for name in table.index]))
         result.overall, result.overall_change = _whole_table(columns, table, permutations, serial)
@@ -213,8 +212,8 @@ class _Column(ABC):
         """Where each bin of values lies, of shape (n_bins − 1, n_coordinates)."""
 
     @abstractmethod
-    def value_change(self, old: Array, new: Array) -> str:
-        """What changed, given each table's shares of its values in the bins."""
+    def value_change(self, old: Array, new: Array, scores: Array) -> str:
+        """What changed, given each table's shares of its values in the bins, and the scores of `kernels`."""
 
     @abstractmethod
     def histogram(self) -> Histogram: ...
@@ -234,19 +233,26 @@ class _Column(ABC):
         """Each table's coordinates, and whether each row is blank."""
         return np.split(np.column_stack([self.points(), self.bins == self.n_bins - 1]), [self.n_old])
 
-    def scores(self, permutations: Permutations, serial: bool) -> Array:
-        """Of shape (n_orders, n_kernels). The last kernel sees only blanks, and the others only values."""
-        totals, sizes = self.counts.sum(axis=0), self.counts.sum(axis=1)
+    def test(self, permutations: Permutations, serial: bool) -> tuple[Significance, Array]:
+        """The verdict, and each kernel's observed score. The last kernel sees only blanks, and the others values."""
+        totals, sizes = self.counts.sum(axis=0), self.counts.sum(axis=1).tolist()
         present = totals[:-1] / max(1, totals[:-1].sum())
         centring = np.eye(self.n_bins, self.n_bins - 1)
         centring[:-1] -= present
         kernels = [centring @ kernel @ centring.T for kernel in self.kernels(present)]
         kernels.append(np.diag(1.0 * (np.arange(self.n_bins) == self.n_bins - 1)))
         if serial:
-            rows = block_rows(difference_blocks(self.series(), SAMPLE_BLOCKS), sizes.tolist())
+            rows = block_rows(difference_blocks(self.series(), SAMPLE_BLOCKS), sizes)
             counts = np.array([np.bincount(self.bins[block], minlength=self.n_bins) for each in rows for block in each])
-            marks, orders = sample_marks([len(each) for each in rows]), permutations.of(len(counts))
-            return marked_scores([counts @ kernel @ counts.T for kernel in kernels], marks, orders)
+            sizes, matrices = [len(each) for each in rows], [counts @ kernel @ counts.T for kernel in kernels]
+            scores = contrast_scores(matrices, sample_contrasts(sizes), permutations.of(len(counts)))
+        else:
+            scores = self._row_scores(kernels, permutations)
+        return permutations.verdict(scores, "MMD", least=least_of_samples(sizes)), scores[0]
+
+    def _row_scores(self, kernels: list[Array], permutations: Permutations) -> Array:
+        """The scores under permutations of single rows, of shape (n_orders, n_kernels)."""
+        totals, sizes = self.counts.sum(axis=0), self.counts.sum(axis=1)
         shares, n_rows = totals / totals.sum(), int(totals.sum())
         dealt = permutations.rng.multivariate_hypergeometric(totals, sizes[0], permutations.count)
         excess = (np.vstack([self.counts[0], dealt]) - sizes[0] * shares) / np.sqrt(np.prod(sizes) / (n_rows - 1))
@@ -261,7 +267,8 @@ class _Column(ABC):
         """What changed, in a few words, given the observed scores."""
         enough, found = min(scores.max(), _NAMED_SCORE), []
         if scores[:-1].max() >= enough:
-            found.append(self.value_change(*(self.counts[:, :-1] / self.counts[:, :-1].sum(axis=1, keepdims=True))))
+            old, new = self.counts[:, :-1] / self.counts[:, :-1].sum(axis=1, keepdims=True)
+            found.append(self.value_change(old, new, scores[:-1]))
         if scores[-1] >= enough:
             old, new = self.counts[:, -1] / self.counts.sum(axis=1)
             found.append(f"blanks {_direction(old, new)}: {_from_to(100 * old, 100 * new, '%')}")
@@ -270,10 +277,15 @@ class _Column(ABC):
 
 @dataclass(frozen=True, eq=False)
 class _Amounts(_Column):
-    """Bins that are even in normal scores, and so resolve the tails."""
+    """Bins that are even in normal scores, and so resolve the tails.
+
+    A point mass, such as a code for a missing value or an imputed mean, has a bin of its own. `masses` gives the value
+    in each such bin.
+    """
 
     values: Array
     positions: Array
+    masses: Mapping[int, float]
     times: bool
 
     @classmethod
@@ -281,24 +293,34 @@ class _Amounts(_Column):
         values = numbers(column, "the tables")
         warn_of_wild(values, f"Column {listing([column.name])}", column.index)
         present = ~np.isnan(values)
-        _, rank, counts = np.unique(values[present], return_inverse=True, return_counts=True)
+        distinct, rank, counts = np.unique(values[present], return_inverse=True, return_counts=True)
         scores = ndtri((np.cumsum(counts) - counts / 2) / present.sum()).clip(-4, 4)
-        steps, bin_of_value = np.unique(np.floor(_BINS_A_DEVIATION * scores), return_inverse=True)
-        bins = np.full(len(values), len(steps))
+        steps = np.floor(_BINS_A_DEVIATION * scores)
+        starts = np.diff(steps, prepend=-np.inf) > 0
+        heavy = _point_masses(counts) if starts.sum() > _FEW_BINS and not times else []
+        for place in heavy:
+            starts[place : place + 2] = True
+        bin_of_value, positions = np.cumsum(starts) - 1, (steps[starts] + 0.5) / _BINS_A_DEVIATION
+        bins = np.full(len(values), len(positions))
         bins[present] = bin_of_value[rank]
-        return cls(column.name, n_old, bins, len(steps) + 1, values, (steps + 0.5) / _BINS_A_DEVIATION, times)
+        masses = {int(bin_of_value[place]): float(distinct[place]) for place in heavy}
+        return cls(column.name, n_old, bins, len(positions) + 1, values, positions, masses, times)
 
     def coordinates(self) -> Array:
         return self.positions[:, None]
 
     def kernels(self, shares: Array) -> list[Array]:
-        """One for the level, one for the spread, Gaussians for the shape, and Pearson's for single bins."""
+        """One for the level, one for the spread, Gaussians for the shape, Pearson's, and one for each point mass."""
         level, spread = self.positions, self.positions**2
         smooth = [Gaussian(width)(self.coordinates()) for width in _WIDTHS if shares.size]
-        return [np.outer(level, level), np.outer(spread, spread), *smooth, np.diag(1 / shares)]
+        single = [np.diag(1.0 * (np.arange(shares.size) == place)) for place in self.masses]
+        return [np.outer(level, level), np.outer(spread, spread), *smooth, np.diag(1 / shares), *single]
 
-    def value_change(self, old: Array, new: Array) -> str:
-        """The squared Wasserstein distance between the normal scores is a sum of level, spread and shape."""
+    def value_change(self, old: Array, new: Array, scores: Array) -> str:
+        if (mass := int(scores.argmax()) - len(scores) + len(self.masses)) >= 0:
+            place, value = list(self.masses.items())[mass]
+            return _share_change(f"{value:.7g}", old[place], new[place])
+        # The squared Wasserstein distance between the normal scores is a sum of level, spread and shape.
         levels = (np.arange(4000) + 0.5) / 4000
         a, b = (np.interp(levels, np.cumsum(shares) - shares / 2, self.positions) for shares in (old, new))
         level, spread = (a.mean() - b.mean()) ** 2, (a.std() - b.std()) ** 2
@@ -318,7 +340,9 @@ class _Amounts(_Column):
             )
             return f"level {_direction(before, after)}: median {old} to {new}"
         # Among a few distinct values the median stays put or jumps.
-        measure, (old, new) = ("median", medians) if self.positions.size > 20 and np.ptp(medians) else ("mean", means)
+        measure, (old, new) = (
+            ("median", medians) if self.positions.size > _FEW_BINS and np.ptp(medians) else ("mean", means)
+        )
         return f"level {_direction(old, new)}: {measure} {_from_to(old, new)}"
 
     def _spread(self, samples: list[Array], before: float, after: float) -> str:
@@ -364,17 +388,34 @@ class _Labels(_Column):
         """One that looks most at the common labels, and Pearson's, which looks at all alike."""
         return [np.eye(len(shares)), np.diag(1 / shares)]
 
-    def value_change(self, old: Array, new: Array) -> str:
+    def value_change(self, old: Array, new: Array, scores: Array) -> str:
         mean = (old + new) / 2
         # Of two labels, the one that rose is named.
         place = int(np.lexsort([new - old, ((new - old) ** 2 / mean / (1 - mean)).round(12)])[-1])
-        old, new = 100 * old[place], 100 * new[place]
-        return f"share of {self.labels[place]} {_direction(old, new)}: {_from_to(old, new, '%')}"
+        return _share_change(self.labels[place], old[place], new[place])
 
     def histogram(self) -> Histogram:
         shares = self.counts / self.counts.sum(axis=1, keepdims=True)
         shown = np.sort(np.argsort(-np.abs(np.diff(shares[:, :-1], axis=0))[0], kind="stable")[:_MOST_BARS])
         return np.array([self.labels[place].strip("'") for place in shown], str), shares[:, shown]
+
+
+def _point_masses(counts: Indices) -> list[int]:
+    """Of the least, the greatest and the commonest of the sorted distinct values, those that recur.
+
+    >>> _point_masses(np.array([9, 1, 2, 40, 1, 1]))
+    [0, 3]
+    """
+    places = {0, len(counts) - 1}
+    # Whole numbers always have a commonest, which is a point mass only if it stands above its neighbours.
+    commonest = int(counts.argmax())
+    if counts[commonest] > 2 * np.median(counts[max(0, commonest - 2) : commonest + 3]):
+        places.add(commonest)
+    return sorted(place for place in places if counts[place] >= _FEWEST_OF_A_MASS)
+
+
+def _share_change(value: str, old: float, new: float) -> str:
+    return f"share of {value} {_direction(old, new)}: {_from_to(100 * old, 100 * new, '%')}"
 
 
 def _direction(old: Any, new: Any) -> str:
@@ -447,9 +488,9 @@ def _correlation_test(
     features = _Correlations(points, left[kept], right[kept], pooled[kept])
     blocks = difference_blocks(samples, SAMPLE_BLOCKS) if serial else independent_blocks(min(sizes))
     rows = block_rows(blocks, sizes)
-    sums, marks = np.concatenate([block_sums(features, each) for each in rows]), sample_marks([*map(len, rows)])
+    sums, contrasts = np.concatenate([block_sums(features, each) for each in rows]), sample_contrasts([*map(len, rows)])
     sums = (sums - sums.mean(axis=0)) / sums.std(axis=0, ddof=1).clip(min=1e-4 * blocks.length)
-    scores = ((marks[permutations.of(len(sums)), 0] @ sums) ** 2 / len(sums) - 1) / np.sqrt(2)
+    scores = ((contrasts[permutations.of(len(sums)), 0] @ sums) ** 2 / len(sums) - 1) / np.sqrt(2)
     pair = [int(side[scores[0].argmax()]) for side in (features.left, features.right)]
     correlations = [float(pd.DataFrame(each[:, pair]).corr().iat[0, 1]) for each in samples]
-    return permutations.verdict(scores, "correlations"), pair, correlations
+    return permutations.verdict(scores, "correlations", least=least_of_samples([*map(len, rows)])), pair, correlations

@@ -14,7 +14,7 @@ from meanprocess.kernels import Gaussian
 from meanprocess.linalg import eigen
 from meanprocess.significance._samples import sorted_rows
 
-GUIDE_ROWS = 2048
+SUBSAMPLE_ROWS = 2048
 _WIDTH_ROWS = 512
 _ROWS_AT_ONCE = 2048
 _NEGLIGIBLE = 1e-5
@@ -30,7 +30,7 @@ class Features(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
+class StoredFeatures:
     """Features that are held for every row."""
 
     values: Array
@@ -41,7 +41,7 @@ class Stored:
 
 
 @dataclass(frozen=True, eq=False)
-class Products:
+class ProductFeatures:
     """The features of the product of two kernels."""
 
     left: Features
@@ -65,7 +65,7 @@ def over_rows(work: Callable[[slice], Array], n_rows: int) -> Iterator[Array]:
     return thread_map(work, [slice(start, start + _ROWS_AT_ONCE) for start in range(0, n_rows, _ROWS_AT_ONCE)])
 
 
-def _guide(points: Array, count: int) -> Array:
+def _subsample(points: Array, count: int) -> Array:
     """A fair sample, and the extremes of any column whose other values are too rare to show in it.
 
     It does not depend on the order of the rows, so features made from it favour no permutation.
@@ -77,9 +77,9 @@ def _guide(points: Array, count: int) -> Array:
     return np.vstack([some, *(points[[column.argmin(), column.argmax()]] for column in flat)])
 
 
-def kernel_ladder(points: Array, count: int) -> list[Gaussian]:
+def gaussian_kernels(points: Array, count: int) -> list[Gaussian]:
     """Kernels whose widths run from the near neighbours' distance to the typical far pair's."""
-    distances = pdist(_guide(points, _WIDTH_ROWS))
+    distances = pdist(_subsample(points, _WIDTH_ROWS))
     apart = distances[distances > 0]
     near, far = np.quantile(apart, [0.1, 0.9]) if apart.size else (1.0, 1.0)
     return [Gaussian(width) for width in np.geomspace(near / 2, far, count)]
@@ -98,7 +98,7 @@ def principal_axes(centred: Array, rank: int, negligible: float = _NEGLIGIBLE) -
 
 
 @dataclass(frozen=True, eq=False)
-class Spectrum:
+class KernelPCA:
     """Uncorrelated features φ of mean zero and variance one. Centred kernel k is about Σₐ `weights`ₖₐ φₐ(x) φₐ(x′)."""
 
     points: Array
@@ -111,12 +111,12 @@ class Spectrum:
     @classmethod
     def fit(cls, points: Array, kernels: list[Gaussian], rank: int, n_landmarks: int | None = None) -> Self:
         """Take the leading principal components of all the kernels' Nyström coordinates side by side."""
-        guide = _guide(points, GUIDE_ROWS)
-        landmarks = choose_landmarks(guide, n_landmarks or landmark_count(points))
+        subsample = _subsample(points, SUBSAMPLE_ROWS)
+        landmarks = choose_landmarks(subsample, n_landmarks or landmark_count(points))
         roots, maps = [], []
         for kernel in kernels:
             span = Nystroem(kernel, landmarks)
-            root = span(Embeddings(guide))
+            root = span(Embeddings(subsample))
             root -= root.mean(axis=0)
             variances, axes = principal_axes(root, rank)
             # Every kernel has the same say in which components are kept.
@@ -127,7 +127,7 @@ class Spectrum:
         variances, axes = principal_axes(stacked, rank) if stacked.size else (np.empty(0), np.empty((0, 0)))
         axes /= np.sqrt(variances)
         features = stacked @ axes
-        weights = np.array([np.sum((root.T @ features / len(guide)) ** 2, axis=0) for root in roots])
+        weights = np.array([np.sum((root.T @ features / len(subsample)) ** 2, axis=0) for root in roots])
         parts = np.split(axes, np.cumsum([root.shape[1] for root in roots])[:-1])
         projections: list[Array] = [each @ part for each, part in zip(maps, parts, strict=True)]
         sample, anchors = Embeddings(points, np.full((1, len(points)), 1 / len(points))), Embeddings(landmarks)
@@ -142,5 +142,5 @@ class Spectrum:
             features += inner(kernel, at, self.landmarks) @ projection
         return features
 
-    def stored(self) -> Stored:
-        return Stored(np.concatenate(list(over_rows(self, len(self.points)))), self.weights)
+    def stored(self) -> StoredFeatures:
+        return StoredFeatures(np.concatenate(list(over_rows(self, len(self.points)))), self.weights)

@@ -1,12 +1,13 @@
 """From the scores of several kernels under permutation to one p-value (Biggs, Schrab and Gretton 2023)."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import gammaincc, logsumexp
+from scipy.special import gammaincc, gammaln, logsumexp
 
 from meanprocess._types import Array, Indices
 from meanprocess.errors import InputError
@@ -74,9 +75,19 @@ class Permutations:
         return orders
 
     def verdict(
-        self, scores: Array, measure: str, *, approximate: bool = False, blocks: tuple[int, ...] | None = None
+        self,
+        scores: Array,
+        measure: str,
+        *,
+        approximate: bool = False,
+        blocks: tuple[int, ...] | None = None,
+        least: float = 0.0,
     ) -> Significance:
-        """Rank the observed row of `scores` among the others. `blocks` is the number and length of a series' blocks."""
+        """Rank the observed row of `scores` among the others.
+
+        `blocks` is the number and length of a series' blocks. `least` is the least p-value that the complete set of
+        permutations could give, where the fitted tail stops.
+        """
         statistics = fused(scores)
         pvalue = float(_reached(statistics).mean())
         approximate, moved = (
@@ -85,7 +96,23 @@ class Permutations:
         )
         kernels = "kernels approximated on landmarks" if approximate else "exact kernels"
         method = f"{measure}, {kernels}, {self.count:,} permutations{moved}"
-        return Significance(float(statistics[0]), pvalue, method, approximate, _tail(scores, statistics) or pvalue)
+        tail = max(_tail(scores, statistics) or pvalue, min(least, pvalue))
+        return Significance(float(statistics[0]), pvalue, method, approximate, tail)
+
+
+def least_of_samples(sizes: Sequence[int]) -> float:
+    """The chance that a permutation deals the samples as they were. Those of one size may change places.
+
+    >>> round(1 / least_of_samples([2, 3])), round(1 / least_of_samples([5, 5]))
+    (10, 126)
+    """
+    alike = np.array([*sizes, *Counter(sizes).values()])
+    return float(np.exp(gammaln(alike + 1).sum() - gammaln(sum(sizes) + 1)))
+
+
+def least_of_pairs(count: int) -> float:
+    """The chance that a permutation pairs all the rows, or blocks, as they were."""
+    return float(np.exp(-gammaln(count + 1)))
 
 
 def fused(scores: Array) -> Array:

@@ -1,7 +1,7 @@
 """Scores under permutation: from whole Gram matrices while they fit, and from features after that.
 
 A score is the unbiased HSIC of a pair of kernels, divided by its standard deviation over all permutations.
-MMD² is the HSIC of the rows and the marks that say which sample each is from.
+MMD² is the HSIC of the rows and the contrasts between their samples.
 """
 
 from collections.abc import Sequence
@@ -40,31 +40,31 @@ def paired_scores(left: Sequence[Array], right: Sequence[Array], orders: Indices
     return 2 * _per_deviation(n_rows) * np.array(list(thread_map(products, list(orders))), dtype=np.float64)
 
 
-def sample_marks(sizes: Sequence[int]) -> Array:
+def sample_contrasts(sizes: Sequence[int]) -> Array:
     """Uncorrelated, standardised contrasts between samples that lie each under the last, of shape (n_rows, k − 1).
 
     A sample's mean counts in proportion to its size, as in the analysis of variance.
 
-    >>> sample_marks([1, 4]).ravel()
+    >>> sample_contrasts([1, 4]).ravel()
     array([ 2. , -0.5, -0.5, -0.5, -0.5])
     """
-    ends, marks = np.cumsum(sizes), np.zeros((sum(sizes), len(sizes) - 1))
-    for column, middle, end in zip(marks.T, ends, ends[1:], strict=False):
+    ends, contrasts = np.cumsum(sizes), np.zeros((sum(sizes), len(sizes) - 1))
+    for column, middle, end in zip(contrasts.T, ends, ends[1:], strict=False):
         column[:middle], column[middle:end] = 1 / middle, -1 / (end - middle)
-    return np.asarray(marks / marks.std(axis=0))
+    return np.asarray(contrasts / contrasts.std(axis=0))
 
 
-def marked_scores(left: Sequence[Array], marks: Array, orders: Indices) -> Array:
-    """`paired_scores` against the linear kernel of `sample_marks`, by one product for each kernel and contrast."""
-    size = np.linalg.norm(_u_centred(marks @ marks.T))
+def contrast_scores(left: Sequence[Array], contrasts: Array, orders: Indices) -> Array:
+    """`paired_scores` against the linear kernel of `sample_contrasts`, by one product for each kernel and contrast."""
+    size = np.linalg.norm(_u_centred(contrasts @ contrasts.T))
     units = [_unit(gram).astype(np.float32) for gram in left]
 
     def sums(start: int) -> Array:
-        moved = [column[orders[start : start + _ORDERS_AT_ONCE]] for column in marks.T.astype(np.float32)]
+        moved = [column[orders[start : start + _ORDERS_AT_ONCE]] for column in contrasts.T.astype(np.float32)]
         return np.column_stack([sum(np.sum(each @ unit * each, axis=1) for each in moved) for unit in units])
 
     total = np.concatenate(list(thread_map(sums, range(0, len(orders), _ORDERS_AT_ONCE))), dtype=np.float64)
-    return np.asarray(_per_deviation(len(marks)) / size * total)
+    return np.asarray(_per_deviation(len(contrasts)) / size * total)
 
 
 def grouped_scores(left: Features, right: Features, n_rows: int, orders: Indices) -> Array:

@@ -30,8 +30,9 @@ _TREND_SHARE = 0.25
 # The rise in a sum's variance that takes false alarms from 5% to about 8%.
 _HARMFUL_EXCESS = 0.25
 _FEWEST_STEPS, _BEYOND_CHANCE = 20, 7.5
-# A column is sorted if its steps one way outnumber those the other way by this share of all.
+# A column is sorted, or has a trend, if its steps one way outnumber those the other way by this share of all.
 _ONE_WAY = 0.6
+_JUMP = 3.0
 
 
 @dataclass(frozen=True)
@@ -141,11 +142,15 @@ def looks_serial(points: Array) -> bool:
     """
     far, found = int(np.clip(len(points) // 60, 4, 20)), False
     for column in points[:100_000].T:
-        steps, middle = np.sign(np.diff(column)), np.arange(far, len(column) - far)
+        steps, middle = np.diff(column), np.arange(far, len(column) - far)
         if (n_steps := np.count_nonzero(steps)) < _FEWEST_STEPS:
             continue
-        if abs(steps.sum()) > _ONE_WAY * n_steps:
-            return False
+        back, forth = sorted((steps[steps > 0], -steps[steps < 0]), key=len)
+        if len(forth) - len(back) > _ONE_WAY * n_steps:
+            # A sorted column never steps back, or jumps back to start a new group. A trend falters by small steps.
+            if not back.size or back.mean() > _JUMP * forth.mean():
+                return False
+            found = True
         # Each row against the mean of those on either side, which leaves out any smooth drift.
         near, farther = (2 * column[middle] - column[middle - lag] - column[middle + lag] for lag in (1, far))
         ratio = min(np.exp(-_BEYOND_CHANCE / np.sqrt(n_steps)), 1 - 2 / 3 * _HARMFUL_EXCESS)
