@@ -1,6 +1,6 @@
 """Whether the guards notice failed assumptions, and stay quiet otherwise.
 
-python benchmarks/causal_assumptions.py [shift] [reweighting] [graphs] [mixture] [sensitivity] [bypass] [--runs 30]
+python benchmarks/causal_assumptions.py [shift] [reweighting] [graphs] [mixture] [sensitivity] [surrogacy] [--runs 30]
 """
 
 import argparse
@@ -110,7 +110,7 @@ def sensitivity(runs):
         print(f"  {name:27} put in {size:5.2f}, found {values.mean():5.2f} (sd {values.std():.2f})")
 
 
-def bypass(runs):
+def surrogacy(runs):
     world = WORLDS["confounded"]
     print("The test of full mediation, with the outcome in 100 rows: share of runs that warn")
     for direct in (0.0, 0.2):
@@ -125,7 +125,7 @@ def bypass(runs):
 
 
 if __name__ == "__main__":
-    sections = {each.__name__: each for each in (shift, reweighting, graphs, mixture, sensitivity, bypass)}
+    sections = {each.__name__: each for each in (shift, reweighting, graphs, mixture, sensitivity, surrogacy)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
     parser.add_argument("--runs", type=int, default=30)

@@ -114,6 +114,8 @@ def test_separated_arms_warn_by_name_and_widen(separated):
         assert separated.curve()["unsupported"].between(0.4, 0.55).all()
         assert "POOR OVERLAP, by x" in separated.summary()
     assert lower < 7 / 3 < upper
+    with pytest.warns(MeanprocessWarning, match="with among='overlap'"):
+        separated.contrast(1, 0, among="treated")
     assert separated.overlap()["least_balanced"].tolist() == ["x", "x"]
 
 

@@ -149,3 +149,11 @@ def test_a_second_file_with_no_mediator_holds_records(run, survey):
     survey.assign(age=survey["age"].mask(survey.index < 9)).to_csv("records.csv", index=False)
     printed = run("effect survey.csv records.csv --treatment drug --outcome ill --adjust age --missing model").out
     assert "Borrowed from the records" in printed and "9 with blank covariates" in printed
+
+
+@pytest.mark.parametrize("words", [("False", "True"), ("no", "Yes")])
+def test_an_event_written_in_words_gives_the_risk_ratio(run, words):
+    events = np.repeat([0, 1, 0, 1], [160, 40, 120, 80])
+    pd.DataFrame({"t": np.repeat([0, 1], 200), "ill": np.array(words)[events]}).to_csv("trial.csv", index=False)
+    run("effect trial.csv --treatment t --outcome ill --contrast 1 0 --scale ratio -o ratio.csv")
+    assert pd.read_csv("ratio.csv")["mean"].item() == pytest.approx(2, rel=0.05)

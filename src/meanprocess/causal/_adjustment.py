@@ -20,7 +20,7 @@ from meanprocess.linalg import eigen
 from meanprocess.process import BERNOULLI, GAUSSIAN, Family, LandmarkPosterior, Sample, regress
 
 ONE = Constant().fixed()
-_MOST_BAGS, _MOST_STAND_INS, _MOST_EXACT, _MOST_ANCHORS = 400, 4000, 500, 100
+_MOST_BAGS, _MOST_SUBSAMPLED, _MOST_EXACT, _MOST_ANCHORS = 400, 4000, 500, 100
 _ROWS_EVALUATED_ONCE = 4096
 
 
@@ -303,9 +303,9 @@ class Adjustment:
     def _bagged(self, whole: Population) -> _Averaged:
         """Without a link an average over bags of units is exact. With one, each unit is its own bag."""
         population, width = whole, self._causes.shape[1]
-        if self._family != GAUSSIAN and len(whole.weights) > _MOST_STAND_INS:
+        if self._family != GAUSSIAN and len(whole.weights) > _MOST_SUBSAMPLED:
             typical = self.posterior.mean(crossed(self._causes.mean(axis=0, keepdims=True), whole.covariates.points))
-            population = whole.stand_ins(_MOST_STAND_INS, along=typical)
+            population = whole.subsample(_MOST_SUBSAMPLED, along=typical)
         count = len(population.weights)
         units = np.arange(count) if population.clusters is None else population.clusters
         # Independent parts of the sample, whose scatter shows the error of averaging over it.

@@ -28,7 +28,7 @@ _FEWEST_OUTCOMES, _MOST_SCORES = 20, 8
 # No fitted kernel can know what happens where there are no data. So the curve has this much more error outside the
 # doses seen, in the outcome's standard deviations for each of the dose's.
 _DOSE_DRIFT = 0.25
-# And a unit whose like was never seen at a dose has this share of the size of the effect and the noise.
+# And a unit with no counterpart at a dose has this share of the size of the effect and the noise.
 _OVERLAP_DRIFT = 0.5
 _UNITS_AT_ONCE, _UNITS_FOR_OVERLAP = 1024, 4000
 
@@ -72,12 +72,12 @@ class DefaultCurve:
 
     With mediators, the second study gives the surrogate index. Without, it holds records that may be confounded, and
     gives each unit's predicted outcomes. Those are only covariates to the first study, so they cannot bias it.
-    `inert` holds the curve flat, as a graph with no path to the outcome does, by making every dose the same.
+    `no_path` holds the curve flat, as a graph with no path to the outcome does, by making every dose the same.
     """
 
-    def __init__(self, studies: Studies, *, inert: bool = False, borrow: bool = True) -> None:
+    def __init__(self, studies: Studies, *, no_path: bool = False, borrow: bool = True) -> None:
         first, second, self._family, self._spread = studies.first, studies.second, studies.family, studies.spread
-        self._gain = 0.0 if inert else 1.0
+        self._gain = 0.0 if no_path else 1.0
         doses = self._gain * first.treatment.points
         self._first = first = replace(first, treatment=replace(first.treatment, points=doses))
         self._range = doses.min(axis=0), doses.max(axis=0)
@@ -143,7 +143,7 @@ class DefaultCurve:
         drift = _DOSE_DRIFT * self._spread * np.hstack([beyond.clip(min=0), beyond.clip(max=0), between])
         return found._replace(first=found.first + outer(drift))
 
-    def bypass(self) -> tuple[Identified, Population] | None:
+    def direct_curve(self) -> tuple[Identified, Population] | None:
         """The treatment's effect on what the mediators fail to predict, where the first study has the outcome.
 
         It is flat if the mediators carry the whole effect and the second study's relation holds in the first.
@@ -162,7 +162,7 @@ class DefaultCurve:
 
 
 class Marginals(NamedTuple):
-    """Some quantities, each by itself: the members of `Moments` with variances, and the share of units with no like."""
+    """The members of `Moments` as variances, and the share of units with no counterpart."""
 
     mean: Array
     first: Array
@@ -173,7 +173,7 @@ class Marginals(NamedTuple):
     unmatched: Array
 
 
-class Bypass(NamedTuple):
+class SurrogacyTest(NamedTuple):
     """The test, on `n_rows` of the first study that have the outcome, that the mediators carry the whole effect."""
 
     n_rows: int
@@ -192,13 +192,13 @@ class Analysis:
         self.spec, self.studies = spec, Studies(spec, first, second)
         self.treatment = self.studies.treatment
         self.everyone = Population.of(self.studies.first, self.studies.first.adjust)
-        is_default = spec.method == "auto" or spec.inert
+        is_default = spec.method == "auto" or spec.no_path
         self.curve: Curve = self.default if is_default else published_curve(self.studies, spec.method, spec.seed)
 
     @cached_property
     def default(self) -> DefaultCurve:
         """The checks on the assumptions rest on the default estimator, whatever the method."""
-        return DefaultCurve(self.studies, inert=self.spec.inert)
+        return DefaultCurve(self.studies, no_path=self.spec.no_path)
 
     @cached_property
     def overlap(self) -> Overlap:
@@ -240,17 +240,17 @@ class Analysis:
             raise InputError(f"Method {self.spec.method!r} cannot give `{option}`. Use the default method.")
 
     def moments(self, doses: list[Dose], population: Population) -> tuple[Moments, Array]:
-        """The curve, and a table of units by doses that holds a unit's weight where it has no like at the dose."""
-        encoded, units = self.treatment.encode(doses), population.stand_ins(_UNITS_FOR_OVERLAP)
+        """The curve, and a table of units by doses with a unit's weight where it has no counterpart at the dose."""
+        encoded, units = self.treatment.encode(doses), population.subsample(_UNITS_FOR_OVERLAP)
         points = units.covariates.points if units.rows is None else self.studies.pretreatment.points[units.rows]
         gaps = self.overlap.gaps(encoded, points)
         found = self._finished(self.curve.moments(encoded, population), np.tensordot(units.weights, gaps, axes=1))
         return found, gaps.any(axis=-1) * units.weights[:, None]
 
     def _finished(self, found: Moments, gaps: Array) -> Moments:
-        """In the user's units, and with the error of carrying the regression to units that have no like."""
+        """In the user's units, and with the error of carrying the regression to units that have no counterpart."""
         studies = self.studies
-        if self.spec.method == "auto" and not self.spec.inert and gaps.any():
+        if self.spec.method == "auto" and not self.spec.no_path and gaps.any():
             found = found._replace(first=found.first + outer(_OVERLAP_DRIFT * self._effect_and_noise * gaps))
         first, second, both, beyond = (studies.scale**2 * part for part in found[1:5])
         return Moments(studies.centre + studies.scale * found.mean, first, second, both, beyond, found.unsupported)
@@ -300,15 +300,19 @@ class Analysis:
         return ObservedRegion(self.studies.first.treatment.points)
 
     @cached_property
-    def _bypass_curve(self) -> tuple[Identified, Population] | None:
-        return self.default.bypass() if self.spec.mediators and np.isfinite(self.studies.first.outcome).any() else None
+    def _direct_curve(self) -> tuple[Identified, Population] | None:
+        return (
+            self.default.direct_curve()
+            if self.spec.mediators and np.isfinite(self.studies.first.outcome).any()
+            else None
+        )
 
     @cached_property
-    def bypass(self) -> Bypass | None:
+    def surrogacy(self) -> SurrogacyTest | None:
         """A Wald test that the direct effect is the same in every arm, or has neither a slope nor a bend."""
-        if self._bypass_curve is None:
+        if self._direct_curve is None:
             return None
-        (curve, population), seen = self._bypass_curve, self.studies.first.treatment.points
+        (curve, population), seen = self._direct_curve, self.studies.first.treatment.points
         if arms := self.treatment.arms:
             doses, patterns = self.treatment.encode(arms), np.diff(np.eye(len(arms)), axis=0)
         else:
@@ -318,19 +322,19 @@ class Analysis:
             patterns = directions[sizes > 1e-6 * sizes[0]]
         found = curve.moments(doses, population)
         sizes, precision = patterns @ found.mean, np.linalg.pinv(patterns @ found.covariance @ patterns.T)
-        return Bypass(len(population.weights), float(chi2.sf(sizes @ precision @ sizes, len(patterns))))
+        return SurrogacyTest(len(population.weights), float(chi2.sf(sizes @ precision @ sizes, len(patterns))))
 
     def direct_effect(self, pair: list[Dose]) -> Normal | None:
         """The part of the contrast that the mediators miss, where the first study can show it."""
-        if self._bypass_curve is None:
+        if self._direct_curve is None:
             return None
-        curve, population = self._bypass_curve
+        curve, population = self._direct_curve
         found = curve.moments(self.treatment.encode(pair), population)
         return _difference(found, self.studies.scale * self.studies.spread)
 
     @cached_property
     def _trial_alone(self) -> DefaultCurve:
-        return DefaultCurve(self.studies, inert=self.spec.inert, borrow=False)
+        return DefaultCurve(self.studies, no_path=self.spec.no_path, borrow=False)
 
     def borrowing(self, pair: list[Dose], population: Population) -> Borrowing | None:
         """What a second study of records did for a difference."""

@@ -131,7 +131,7 @@ class Answers:
 
     @property
     def unmatched(self) -> Array:
-        """The share of the units whose like was never seen at a dose."""
+        """The share of the units with no counterpart at a dose."""
         return self.weights @ self.by_graph.unmatched
 
     @property

@@ -18,7 +18,7 @@ from meanprocess.causal._mixture import Estimand, Mixture, contrast_by
 from meanprocess.causal._published import METHODS
 from meanprocess.causal._sensitivity import Sensitivity, sensitivity
 from meanprocess.causal._studies import FAMILIES
-from meanprocess.causal._summary import BYPASS_LEVEL, Summary, summarise
+from meanprocess.causal._summary import SURROGACY_LEVEL, Summary, summarise
 from meanprocess.causal._treatment import Dose
 from meanprocess.causal._variables import Names, Specification, as_seed, in_order, joined, names, one_of
 from meanprocess.causal.graphs import Candidates, GraphLike
@@ -49,7 +49,7 @@ class CausalFusion(BaseEstimator):  # type: ignore[misc]
         Text, Boolean and `category` columns are labels, and the rest are amounts. With several treatments, a dose is a
         dictionary or a table's row.
     outcome : str
-        A column of numbers, or of True and False.
+        A column of numbers, of True and False, or of yes and no.
     mediator : str or list, optional
         What both studies record. It must carry the whole effect. Leave it out if the first study has the outcome.
     adjust : str or list, optional
@@ -185,13 +185,13 @@ class CausalFusion(BaseEstimator):  # type: ignore[misc]
                 )
             fitted = {plan: Analysis(plan, first, second) for plan in dict.fromkeys(plans)}
             mixture = Mixture([fitted[plan] for plan in plans], weights)
-            bypass = mixture.leading.bypass
+            surrogacy = mixture.leading.surrogacy
         mixture.treatment.warn_of_lone_labels()
-        if bypass and bypass.pvalue < BYPASS_LEVEL:
+        if surrogacy and surrogacy.pvalue < SURROGACY_LEVEL:
             warn(
-                f"The {bypass.n_rows:,} rows of the first study that have {spec.outcome} contradict the assumption "
-                f"that {mixture.treatment.name} acts only through {joined(spec.mediators)} (p = {bypass.pvalue:.2g}). "
-                "Do not trust the estimate: add the mediators that are missing."
+                f"The {surrogacy.n_rows:,} rows of the first study that have {spec.outcome} contradict the assumption "
+                f"that {mixture.treatment.name} acts only through {joined(spec.mediators)} "
+                f"(p = {surrogacy.pvalue:.2g}). Do not trust the estimate: add the mediators that are missing."
             )
         in_graphs = candidates.consequences(spec.treatments) if candidates else set()
         consequences = {*spec.treatments, spec.outcome, *spec.mediators, *spec.frontdoor, *in_graphs}
@@ -238,7 +238,7 @@ class CausalFusion(BaseEstimator):  # type: ignore[misc]
         """`predict` as a table, indexed by dose: by default, across those that the study has.
 
         The columns are `mean`, `std`, the interval's `lower` and `upper` ends, and `unsupported`: the share of the
-        units that have no like at that dose, or whose mediators there lie outside the second study.
+        units that have no counterpart at that dose, or whose mediators there lie outside the second study.
         """
         mixture = self._fitted.mixture
         asked = mixture.treatment.spanning(21) if doses is None else self._doses(doses)
@@ -308,9 +308,9 @@ class CausalFusion(BaseEstimator):  # type: ignore[misc]
         DataFrame
             The arm's `rows`, and the `effective_rows` that they are worth once weighted by 1 / propensity. The least,
             median and greatest propensity for the arm, over the whole study. The share of the study that is
-            `unsupported`, having no like in the arm. The `imbalance`: how many standard deviations the arm's mean of
-            the `least_balanced` covariate lies from the study's. And the greatest such, `imbalance_weighted`, after
-            weighting.
+            `unsupported`, having no counterpart in the arm. The `imbalance`: how many standard deviations the arm's
+            mean of the `least_balanced` covariate lies from the study's. And the greatest such, `imbalance_weighted`,
+            after weighting.
         """
         with threads(self.n_jobs):
             return self._fitted.mixture.adjusted.overlap.table()

@@ -134,7 +134,7 @@ class ComposedCurve:
         self.remainder = Adjustment(study.treatment, study.adjust, remainder, study, direct=False)
 
     def moments(self, doses: Array, population: Population) -> Moments:
-        units = population.derived(self._stand_ins)
+        units = population.derived(self._subsample)
         contexts, shares = units.covariates.points, units.weights
         weights, by_draw, by_unit = [], [], []
         for dose in doses:
@@ -157,10 +157,10 @@ class ComposedCurve:
         whole = self._smoothed.mapped(weights)._replace(first=np.zeros_like(rest.first)).plus(rest)
         return whole.widened((by_draw - by_draw.mean(axis=1, keepdims=True)) / by_draw.shape[1] ** 0.5)
 
-    def _stand_ins(self, population: Population) -> Population:
+    def _subsample(self, population: Population) -> Population:
         """An even sample along the context's own effect on the mediator."""
         along = self._model.mean(crossed(np.zeros((1, 1)), population.covariates.points))
-        return population.stand_ins(_MOST_CONTEXTS if population.covariates else 1, along)
+        return population.subsample(_MOST_CONTEXTS if population.covariates else 1, along)
 
     def _mediators(self, doses: Array, contexts: Array) -> Array:
         """Draws of μ, in columns. Every dose and context sees the same draws of the function."""

@@ -39,7 +39,7 @@ class Mixture:
     @property
     def leading(self) -> Analysis:
         """The weightiest analysis, among those that allow for an effect."""
-        return self.analyses[int(np.argmax(self.weights - [each.spec.inert for each in self.analyses]))]
+        return self.analyses[int(np.argmax(self.weights - [each.spec.no_path for each in self.analyses]))]
 
     @property
     def adjusted(self) -> Analysis:
@@ -65,7 +65,9 @@ class Mixture:
             self._warn_of_shift(where, answers.outside[answers.shifted].max())
         if answers.lacks_overlap.any():
             where = self.treatment.describe([doses[i] for i in np.flatnonzero(answers.lacks_overlap)])
-            self._warn_of_overlap(where, f"up to {answers.unmatched.max():.0%} of the units", suggest=True)
+            self._warn_of_overlap(
+                where, f"up to {answers.unmatched.max():.0%} of the units", suggest=self._alternatives(None)
+            )
         return answers
 
     def contrast(self, estimand: Estimand, *, quiet: bool = False) -> Answers:
@@ -76,7 +78,7 @@ class Mixture:
             return answers
         self._warn_of_pair(answers, pair)
         if answers.lacks_overlap.item() and pair[0] != pair[1]:
-            suggest = not (isinstance(among, str) and among == "overlap")
+            suggest = self._alternatives(among)
             self._warn_of_overlap(self._either(pair), f"{answers.unmatched.item():.0%} of the units", suggest=suggest)
         return answers
 
@@ -87,7 +89,7 @@ class Mixture:
         self._warn_of_pair(answers, pair)
         if answers.lacks_overlap.mean() >= 0.05:
             count = f"{answers.lacks_overlap.sum():,} of the {len(rows):,} rows, marked as `unsupported`,"
-            self._warn_of_overlap(self._either(pair), count, suggest=False)
+            self._warn_of_overlap(self._either(pair), count, suggest=[])
         return answers
 
     def joint(self, doses: list[Dose]) -> tuple[Array, Array]:
@@ -106,6 +108,12 @@ class Mixture:
         if answers.shifted.mean() >= 0.05 and pair[0] != pair[1]:
             self._warn_of_shift(self._either(pair), answers.outside.max())
 
+    def _alternatives(self, among: Among) -> list[str]:
+        """The populations that may have better overlap than that asked about."""
+        if isinstance(among, str):
+            return [] if among == "overlap" else ["overlap"]
+        return ["treated", "overlap"] if self.treatment.arms else ["overlap"]
+
     def _either(self, pair: list[Dose]) -> str:
         return " or ".join(map(self.treatment.shown, pair))
 
@@ -116,12 +124,13 @@ class Mixture:
             "an extrapolation. Check that the units agree, or find a second study with more overlap."
         )
 
-    def _warn_of_overlap(self, where: str, units: str, *, suggest: bool) -> None:
-        cure = ", and ask about those who could have had either, with among='treated' or among='overlap' (--among)"
+    def _warn_of_overlap(self, where: str, units: str, *, suggest: list[str]) -> None:
+        options = " or ".join(f"among={each!r}" for each in suggest)
+        cure = f", and ask about those who could have had either, with {options} (--among)"
         separators = self.adjusted.overlap.separators()
         warn(
             f"Poor overlap: {listing(separators)} all but {'fix' if separators[1:] else 'fixes'} "
-            f"{self.treatment.name}, so {units} have no like at {where}, and the estimate for them is an "
+            f"{self.treatment.name}, so {units} have no counterpart at {where}, and the estimate for them is an "
             f"extrapolation. See overlap() (--overlap){cure if suggest else ''}."
         )
 

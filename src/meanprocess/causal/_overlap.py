@@ -17,7 +17,7 @@ from meanprocess.embeddings import Embeddings, even_rows
 from meanprocess.kernels import Linear
 from meanprocess.process import BERNOULLI, GAUSSIAN, Family, LandmarkPosterior, Sample, regress, stratified_rows
 
-# A unit has no like in an arm if its propensity is below this share of the arm's own, and would bring few rows to it.
+# A unit has no counterpart in an arm if its propensity is below this share of the arm's own, and brings it few rows.
 _RARE, _FEW_ROWS = 0.05, 100
 # It has none at a dose that is this many residual standard deviations from the one that it is expected to get.
 _REACH = 5.0
@@ -58,7 +58,7 @@ class Propensity:
         return np.asarray(np.exp(-(((expected[:, 0] - dose) / self._spread) ** 2) / 2))
 
     def gaps(self, doses: Array, points: Array) -> Mask:
-        """Of shape (n_units, n_doses, n_kinds): the arm that a unit has no like in, or the side of the dose."""
+        """Of shape (n_units, n_doses, n_kinds): the arm that a unit has no counterpart in, or the side of the dose."""
         expected, doses = self.expected(points), doses[:, self._columns]
         if self.factor.arms:
             least = np.minimum(_RARE * self._counts, _FEW_ROWS) / self._counts.sum()

@@ -17,7 +17,7 @@ from meanprocess.embeddings import Embeddings, choose_landmarks
 from meanprocess.errors import InputError
 from meanprocess.kernels import Constant, Gaussian, Kernel, NuclearDominant
 from meanprocess.linalg import DenseFactor
-from meanprocess.process import Batch, LandmarkPosterior, Noise, Process, learn
+from meanprocess.process import Batch, LandmarkPosterior, Noise, Posterior, Process, conditional_weights, learn
 
 MOST_ROWS, MOST_LANDMARKS = 2000, 300
 _DRAWS = 400
@@ -45,7 +45,8 @@ class InterventionalEmbedding:
         points = study.treatment.beside(context).points
         of_treatment = _gaussian(study.treatment, 1.0)
         of_context = _gaussian(context, 1.0, start=treatment.shape[1]) if context else ONE
-        kernel, self._factor = _fit(of_treatment * of_context, points, mediators, prior)
+        self._posterior = _fit(of_treatment * of_context, points, mediators, prior)
+        kernel = self._posterior.kernel
         self._of_treatment = of_treatment.with_theta(kernel.theta[: of_treatment.theta.size])
         self._of_context = of_context.with_theta(kernel.theta[of_treatment.theta.size :])(points)
         self._door = None
@@ -59,11 +60,11 @@ class InterventionalEmbedding:
             cross = self._of_treatment(self._treatment, doses) * self._of_context.mean(axis=1, keepdims=True)
             prior = self._of_treatment(doses) * self._of_context.mean()
         else:
-            of_treatment, (kernel, factor) = self._of_treatment(self._treatment), self._door
-            gamma = factor.solve(kernel(self._treatment, doses))
+            of_treatment = self._of_treatment(self._treatment)
+            gamma = conditional_weights(self._door, Embeddings(doses)).T
             cross = of_treatment.mean(axis=1, keepdims=True) * (self._of_context @ gamma)
             prior = of_treatment.mean() * gamma.T @ self._of_context @ gamma
-        beta = self._factor.solve(cross)
+        beta = self._posterior.with_values(cross).alpha
         return Weights(beta, prior, cross.T @ beta)
 
 
@@ -72,7 +73,7 @@ def _gaussian(variables: Variables, length: float, start: int = 0) -> Kernel:
     return Gaussian(np.full(count, length * count**0.5), columns=variables.columns(start))
 
 
-def _fit(kernel: Kernel, inputs: Array, outputs: Array, prior: NuclearDominant) -> tuple[Kernel, DenseFactor]:
+def _fit(kernel: Kernel, inputs: Array, outputs: Array, prior: NuclearDominant) -> Posterior:
     """Maximise −(c/2) log|Σ| − ½ tr(Σ⁻¹ K R⁻¹ K), where c counts the landmarks at which the embedding is seen."""
     landmarks = thinned(prior, outputs)
     whitened = Gaussian(prior.length_scale)(outputs, landmarks) @ DenseFactor(prior(landmarks)).whitener.T
@@ -81,7 +82,7 @@ def _fit(kernel: Kernel, inputs: Array, outputs: Array, prior: NuclearDominant) 
     observed = Batch(Embeddings(inputs), whitened / size**0.5, Noise(parts=(1.0,)))
     process, _ = learn(Process(kernel, noise_scales=(0.1,)), [observed], tolerance=0.1)
     fitted = process.kernel.with_theta(process.kernel.theta + np.log(size) * (np.arange(kernel.theta.size) == 0))
-    return fitted, DenseFactor(fitted(inputs) + size * process.noise_scales[0] * np.eye(len(inputs)))
+    return Process(fitted).condition(observed.at, whitened, Noise(size * process.noise_scales[0]))
 
 
 class Parts(NamedTuple):

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
 
 from meanprocess._types import Array, Indices
 from meanprocess.causal._imputation import NormalModel, imputed
@@ -21,6 +20,7 @@ FEWEST_ROWS, MOST_ROWS = 10, 2_000_000
 MOST_COLUMNS, MOST_CELLS = 300, 100_000_000
 _FEW_GROUPS = 15
 _HIGHEST_MEAN_COUNT = 50
+_EVENTS = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
 # In standard deviations. Covariates beyond this are drawn in, so that no one row sets a slope.
 _FAR = 6.0
 
@@ -206,7 +206,7 @@ def _require_variation(study: Study, spec: Specification) -> None:
             others = [each for each in order if each != name]
             raise InputError(
                 f"The effect is not identified: {listing([name])} follows from {listing([*others, *spec.adjust])}, so "
-                f"no like rows were treated differently. {'Leave one out' if others else 'Adjust for less'}."
+                f"no similar rows were treated differently. {'Leave one out' if others else 'Adjust for less'}."
             )
 
 
@@ -215,14 +215,15 @@ def _outcomes(frame: pd.DataFrame, name: Hashable, what: str) -> Array:
     if name not in frame or frame[name].isna().all():
         return np.full(len(frame), np.nan)
     column = frame[name]
-    if types.is_numeric_dtype(column) or types.infer_dtype(column.dropna().astype(object)) != "boolean":
-        if not types.is_bool_dtype(column) and (holds_labels(column, what) or column.dtype.kind in "mMc"):
+    if holds_labels(column, what) or column.dtype.kind in "mMc":
+        found = column.dropna().unique()
+        events = {each: _EVENTS.get(str(each).strip().lower()) for each in found}
+        if None in events.values():
             raise InputError(
-                f"The outcome {listing([name])} of {what} holds {listing(column.dropna().unique())}, which cannot be "
-                "averaged. Give numbers: 1 and 0 for an event."
+                f"The outcome {listing([name])} of {what} holds {listing(found)}, which cannot be averaged. "
+                "Give numbers: 1 and 0 for an event."
             )
-    else:
-        column = column.astype(object).map({True: 1.0, False: 0.0})
+        column = column.astype(object).map(events).astype(np.float64)
     values = numbers(column, what)
     warn_of_wild(values, f"Column {listing([name])} of {what}", frame.index)
     return values

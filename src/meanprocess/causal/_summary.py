@@ -11,7 +11,7 @@ from meanprocess.causal._mixture import Estimand, Mixture
 from meanprocess.causal._variables import Specification, joined
 from meanprocess.process import GAUSSIAN, Normal
 
-BYPASS_LEVEL = 0.05
+SURROGACY_LEVEL = 0.05
 _POPULATIONS = {
     "treated": "the treated (ATT)",
     "controls": "the controls (ATC)",
@@ -83,7 +83,7 @@ def _contrast(mixture: Mixture, estimand: Estimand, graphs: pd.DataFrame | None,
             if answers.lacks_overlap.item()
             else ""
         )
-        lines.append(f"  Units with no like at one of the doses: {answers.unmatched.item():.0%}{verdict}")
+        lines.append(f"  Units with no counterpart at one of the doses: {answers.unmatched.item():.0%}{verdict}")
     if spec.mediators:
         lines += _sources(answers)
         verdict = ", which drives the answer" if answers.shifted.item() else ""
@@ -121,16 +121,16 @@ def _sources(answers: Answers) -> list[str]:
 
 
 def _assumptions(mixture: Mixture) -> list[str]:
-    spec, bypass, studies = mixture.leading.spec, mixture.leading.bypass, mixture.leading.studies
+    spec, surrogacy, studies = mixture.leading.spec, mixture.leading.surrogacy, mixture.leading.studies
     lines = list(dict.fromkeys(_no_confounding(each.spec) for each in mixture.analyses))
     if len(lines) > 1:
         lines = ["One of these holds: " + " Or: ".join(lines)]
     if spec.mediators:
         mediators = joined(spec.mediators)
         evidence = "Two separate studies cannot show this."
-        if bypass:
-            verdict = "CONTRADICT" if bypass.pvalue < BYPASS_LEVEL else "do not contradict"
-            evidence = f"The {bypass.n_rows:,} rows that have both {verdict} this (p = {bypass.pvalue:.2g})."
+        if surrogacy:
+            verdict = "CONTRADICT" if surrogacy.pvalue < SURROGACY_LEVEL else "do not contradict"
+            evidence = f"The {surrogacy.n_rows:,} rows that have both {verdict} this (p = {surrogacy.pvalue:.2g})."
         given = f" given {joined(spec.shared)}," if spec.shared else ""
         lines += [
             f"{mixture.treatment.name} acts on {spec.outcome} only through {mediators}. {evidence}",
@@ -148,7 +148,7 @@ def _assumptions(mixture: Mixture) -> list[str]:
 
 def _no_confounding(spec: Specification) -> str:
     treatment, response = joined(spec.treatments), joined(spec.mediators or [spec.outcome])
-    if spec.inert:
+    if spec.no_path:
         return f"{treatment} has no effect on {spec.outcome}."
     if spec.frontdoor:
         return f"{treatment} acts on {response} only through {joined(spec.frontdoor)}, which has no hidden confounder."

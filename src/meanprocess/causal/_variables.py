@@ -22,8 +22,8 @@ IMPUTATIONS = 6
 class Specification:
     """The columns by role, and how to treat them.
 
-    `shared` columns are the adjustment variables that the second study has too. `inert` says that the graph has no path
-    from the treatment to the outcome.
+    `shared` columns are the adjustment variables that the second study has too. `no_path` says that the graph has
+    no path from the treatment to the outcome.
     """
 
     treatments: tuple[Hashable, ...]
@@ -34,7 +34,7 @@ class Specification:
     shared: tuple[Hashable, ...] = ()
     groups: Hashable | None = None
     weights: Hashable | None = None
-    inert: bool = False
+    no_path: bool = False
     method: str = "auto"
     likelihood: str = "auto"
     missing: str = "raise"
@@ -66,7 +66,7 @@ class Specification:
 
     @property
     def strategy(self) -> str:
-        if self.inert:
+        if self.no_path:
             return "no path to the outcome"
         if self.frontdoor:
             return f"front door through {joined(self.frontdoor)}"
@@ -245,7 +245,7 @@ class Population:
         found: Derived = self._derived[method]
         return found
 
-    def stand_ins(self, count: int, along: Array | None = None) -> "Population":
+    def subsample(self, count: int, along: Array | None = None) -> "Population":
         """Up to `count` units, at even steps of weight in the order of `along`."""
         if len(self.weights) <= count:
             return self

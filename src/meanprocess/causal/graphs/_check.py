@@ -173,7 +173,7 @@ class Candidates:
                     warn(f"Dropped graph {i + 1}: the data refute its claim that {claims[i]} (p = {pvalues[i]:.2g}).")
         weights = _shares(self._prior * kept, kept.size)
         plans = {i: self._identify(i, spec, first, second) for i in np.flatnonzero(kept).tolist()}
-        if all(plan.inert for plan in plans.values()):
+        if all(plan.no_path for plan in plans.values()):
             raise InputError(
                 f"The graph has no path from {listing(spec.treatments)} to {listing([spec.outcome])}, so the effect "
                 "is zero by assumption. Check the direction of its edges."

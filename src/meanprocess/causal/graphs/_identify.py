@@ -27,7 +27,7 @@ def identify(
             raise InputError(f"The effect is not identified: the graph marks {listing([name])} as latent. Unmark it.")
     later = set().union(*(nx.descendants(dag, name) for name in treatments))
     if outcome not in later:
-        return replace(spec, inert=True)
+        return replace(spec, no_path=True)
 
     recorded = graph.recorded(first) - treatments - {outcome} - mediators
     earlier = recorded - later
