@@ -357,10 +357,10 @@ class _Amounts(_Column):
             shares = np.array([np.mean(part[:, None] == distinct, axis=0) for part in parts])
             return np.array([f"{value:.6g}" for value in distinct], str), shares
         low, high = np.quantile(present, [0.002, 0.998], method="nearest") if present.size else (0.0, 0.0)
-        # Bins of whole numbers must each span as many of them.
-        whole, count = not (present % 1).any(), int(np.clip(np.sqrt(min(map(len, parts))), 6, 40))
-        step = np.ceil((high - low + 1) / count) if whole else (high - low) / count or 1.0
-        edges = low - 0.5 * whole + step * np.arange(np.ceil((high - low + whole) / step).clip(min=1) + 1)
+        # Rounded values, such as years or dates, would draw a comb unless every bin spanned as many of them.
+        unit, count = _rounding_unit(present), int(np.clip(np.sqrt(min(map(len, parts))), 6, 40))
+        step = unit * np.ceil((high - low + unit) / count / unit) if unit else (high - low) / count or 1.0
+        edges = low - unit / 2 + step * np.arange(np.ceil((high - low + unit) / step).clip(min=1) + 1)
         shares = np.array([np.histogram(part, edges)[0] / len(part) for part in parts])
         return pd.to_datetime(edges, unit="s").to_numpy() if self.times else edges, shares
 
@@ -412,6 +412,17 @@ def _point_masses(counts: Indices) -> list[int]:
     if counts[commonest] > 2 * np.median(counts[max(0, commonest - 2) : commonest + 3]):
         places.add(commonest)
     return sorted(place for place in places if counts[place] >= _FEWEST_OF_A_MASS)
+
+
+def _rounding_unit(values: Array) -> float:
+    """The step of the even grid on which the values lie, or zero if there is none.
+
+    >>> _rounding_unit(np.array([2.5, 1.0, 3.0])), _rounding_unit(np.array([2.5, 1.1, 3.0]))
+    (0.5, 0.0)
+    """
+    gaps = np.diff(np.unique(values))
+    steps = gaps / gaps.min(initial=np.inf)
+    return float(gaps.min()) if gaps.size and steps.max() < 1e6 and np.allclose(steps, steps.round(), 0, 0.01) else 0.0
 
 
 def _share_change(value: str, old: float, new: float) -> str:
