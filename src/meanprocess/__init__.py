@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from meanprocess.errors import InputError as InputError
     from meanprocess.errors import MeanprocessWarning as MeanprocessWarning
     from meanprocess.maps._aggregate import aggregate as aggregate
-    from meanprocess.maps._downscale import downscale as downscale
     from meanprocess.maps._exceedance import exceedance as exceedance
+    from meanprocess.maps._map_model import MapModel as MapModel
+    from meanprocess.maps._map_model import downscale as downscale
     from meanprocess.maps._validate import validate as validate
     from meanprocess.significance import compare_columns as compare_columns
     from meanprocess.significance import conditional_independence_test as conditional_independence_test
@@ -35,7 +36,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "InputError": "errors",
     "MeanprocessWarning": "errors",
-    "downscale": "maps._downscale",
+    "downscale": "maps._map_model",
+    "MapModel": "maps._map_model",
     "Downscaler": "downscaling._downscaler",
     "validate": "maps._validate",
     "aggregate": "maps._aggregate",

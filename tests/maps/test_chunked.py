@@ -6,12 +6,13 @@ from distributed import Client, LocalCluster, wait
 
 import meanprocess as mp
 from meanprocess.cli import main
-from meanprocess.maps import _result, _sheets
+from meanprocess.downscaling import _domain
+from meanprocess.maps import _result
 
 
 @pytest.fixture
-def small_sheets(monkeypatch):
-    monkeypatch.setattr(_sheets, "_SHEET_UNITS", 300)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(_domain, "CHUNK_UNITS", 300)
     monkeypatch.setattr(_result, "_CHUNK_VALUES", 1)
 
 
@@ -21,7 +22,7 @@ def job(scene):
     return hills.coarse.expand_dims(time=[0, 1]) * xr.DataArray([1, 2], dims="time"), hills.height[::-1].T
 
 
-def test_chunked_input_gives_lazy_output_that_is_read_in_parts(small_sheets, job):
+def test_chunked_input_gives_lazy_output_that_is_read_in_parts(small_chunks, job):
     coarse, fine = job
     options = {"value": "tas", "draws": 2, "quantiles": [0.5]}
     lazy = mp.downscale(coarse, fine.chunk(7), **options)
@@ -31,7 +32,7 @@ def test_chunked_input_gives_lazy_output_that_is_read_in_parts(small_sheets, job
     xr.testing.assert_allclose(lazy.compute(), mp.downscale(coarse, fine, **options), atol=1e-9)
 
 
-def test_a_cluster_gives_the_same_whatever_the_chunks_and_survives_a_killed_worker(small_sheets, job, tmp_path):
+def test_a_cluster_gives_the_same_whatever_the_chunks_and_survives_a_killed_worker(small_chunks, job, tmp_path):
     coarse, fine = job
     expected = mp.downscale(coarse, fine, value="tas")
     with (

@@ -4,7 +4,7 @@ import xarray as xr
 from scipy.ndimage import zoom
 
 import meanprocess as mp
-from meanprocess.maps import _sheets
+from meanprocess.downscaling import _domain
 
 
 def rmse(error):
@@ -63,7 +63,7 @@ def test_the_date_line_is_no_edge(scene):
     np.testing.assert_allclose(result.tas, split(mp.downscale(hills.coarse, hills.height).tas), atol=1e-4)
 
 
-def test_a_global_grid_with_its_poles_in_several_sheets(monkeypatch):
+def test_a_global_grid_with_its_poles_in_several_chunks(monkeypatch):
     lat, lon = np.linspace(90, -90, 37), np.arange(0, 360, 5.0)
     grid = xr.DataArray(np.zeros((37, 72)), {"lat": lat, "lon": lon})
     north, east = np.radians(grid.lat), np.radians(grid.lon)
@@ -71,7 +71,7 @@ def test_a_global_grid_with_its_poles_in_several_sheets(monkeypatch):
     coarse = truth.sel(lat=lat[2::4], lon=lon[::4])
     whole = mp.downscale(coarse, grid, covariates=[])
     assert abs(whole.tas - truth).max() < 0.1
-    monkeypatch.setattr(_sheets, "_SHEET_UNITS", 700)
+    monkeypatch.setattr(_domain, "CHUNK_UNITS", 700)
     np.testing.assert_allclose(mp.downscale(coarse, grid, covariates=[]).tas, whole.tas, atol=1e-4)
 
 

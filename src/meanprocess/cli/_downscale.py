@@ -79,7 +79,6 @@ def downscale(
     levels = [_flags.number(level, "--quantiles") for level in _flags.listed(quantiles)]
     if inputs.are_tables:
         from meanprocess.cli._downscale_tables import downscale_tables
-        from meanprocess.downscaling._options import Request
 
         outputs = Output(output, TABLE_OUTPUTS), Output(plot, PICTURES)
         with (
@@ -88,9 +87,7 @@ def downscale(
             progress_bar("Downscaling"),
         ):
             assert draft
-            downscale_tables(
-                inputs, Request.of(inputs.kind, levels, draws, seed, False), method.lower(), workers, draft, sketch
-            )
+            downscale_tables(inputs, draft, sketch, levels, draws, method=method, random_state=seed, n_jobs=workers)
     else:
         chunks = chunks or (1024 if scheduler else None)
         options = {"quantiles": levels, "draws": draws, "extrapolate": extrapolate, "method": method}

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from meanprocess._threads import threads
+import meanprocess
 from meanprocess.cli._downscale_inputs import Inputs
-from meanprocess.downscaling._downscaler import Downscaler, FittedTable
-from meanprocess.downscaling._options import Request, is_learned
 from meanprocess.errors import InputError, listing
 from meanprocess.io import Source, read_table, write_table
 
@@ -39,7 +37,7 @@ def open_tables(inputs: Inputs) -> Tables:
         raise InputError(f"{inputs.coarse.path} is a plain table, so FINE must be one table of rows, with any weights.")
     if bag is None or value is None or not covariates:
         raise InputError("For two tables, name their shared column (--bag), the --value and the --covariates.")
-    named_noise = [inputs.noise] if isinstance(inputs.noise, str) and not is_learned(inputs.noise) else []
+    named_noise = [inputs.noise] if isinstance(inputs.noise, str) and inputs.noise.casefold() != "learn" else []
     linking = [name.strip() for name in inputs.mediator.split(",")] if isinstance(inputs.mediator, str) else []
     by_bag = inputs.read(inputs.coarse, [bag, value, *named_noise, *linking], labels=[bag]).set_index(bag)
     rows = inputs.read_rows(inputs.fine[0], [bag, *([inputs.weights] if inputs.weights else [])], optional=linking)
@@ -65,25 +63,18 @@ def open_tables(inputs: Inputs) -> Tables:
 
 
 def downscale_tables(
-    inputs: Inputs, request: Request, method: str, workers: int | None, path: Path, picture: Path | None
+    inputs: Inputs, path: Path, picture: Path | None, quantiles: list[float], draws: int, **options: Any
 ) -> None:
-    tables, request = open_tables(inputs), replace(request, mediated=inputs.mediator is not None)
-    request.check_route(method)
-    if inputs.kind == "count" and tables.weights is None:
-        raise InputError("Counts need the number at risk in each row. Name its column with --weights.")
-    if inputs.onto and (inputs.kind != "mean" or len(inputs.onto) > 1):
+    tables, kind = open_tables(inputs), inputs.kind or "mean"
+    if inputs.onto and (kind != "mean" or len(inputs.onto) > 1):
         raise InputError("--onto takes one table, and only for --kind mean. Leave it out.")
     rows = inputs.read_rows(inputs.onto[0], []) if inputs.onto else tables.rows
-    options = Downscaler(method=method, noise=tables.noise, bounds=inputs.bounds, labels=inputs.labels)
-    with threads(workers):
-        fitted = FittedTable.of(options, tables.x, tables.bags, tables.z, tables.mediator, tables.weights, inputs.kind)
-        outputs = fitted.outputs(rows[inputs.covariates] if inputs.onto else None, request)
+    model = meanprocess.Downscaler(kind=kind, noise=tables.noise, bounds=inputs.bounds, labels=inputs.labels, **options)
+    model.fit(tables.x, tables.bags, tables.z, mediator=tables.mediator, weights=tables.weights)
+    found = model.predict(rows[inputs.covariates] if inputs.onto else None, quantiles=quantiles, draws=draws)
     # A column of the rows that has the value's name, such as a known truth, is kept beside the estimate.
-    name, columns = f"{inputs.value}{'_estimate' * (inputs.value in rows)}", {}
-    for suffix, values in outputs.items():
-        steps = request.quantiles if suffix.endswith("_quantiles") else range(values.shape[2])
-        for step, column in zip(steps, values[:, 0].T, strict=True):
-            columns[name + suffix + (f"_{step}" if suffix.endswith(("_quantiles", "_draws")) else "")] = column
+    name = f"{inputs.value}{'_estimate' * (inputs.value in rows)}"
+    columns = {name if key == "mean" else f"{name}_{key}": column.to_numpy() for key, column in found.items()}
     write_table(
         pd.concat([rows.drop(columns=list(columns), errors="ignore"), pd.DataFrame(columns, rows.index)], axis=1), path
     )

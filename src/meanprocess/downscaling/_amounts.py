@@ -4,29 +4,17 @@ import numpy as np
 from scipy import sparse, stats
 
 from meanprocess._types import Array, Indices, Mask, Matrix
+from meanprocess.downscaling._field import Estimate
 from meanprocess.downscaling._options import Request
-from meanprocess.downscaling._pipeline import Field
-from meanprocess.downscaling._units import Units
 
 
-def finish(
-    field: Field, units: Units, size: Array, amounts: Array, cells: Indices, request: Request
-) -> dict[str, Array]:
-    """The outputs that were asked for. `cells` are the cells' numbers in the whole problem."""
-    weights = {"_weights": np.broadcast_to(size[:, None, None], (*field.latent.shape, 1))} if request.weighted else {}
-    if request.kind == "mean":
-        return summarise(field, request) | weights
-    shares = Shares(units.mass, size, amounts, request)
-    return shares.totals(field) if request.kind == "total" else shares.counts(field, cells) | weights
-
-
-def summarise(field: Field, request: Request) -> dict[str, Array]:
-    """The field by output suffix, each of shape (n_units, n_slices, n_values)."""
-    outputs = {"": field.mean()[..., None], "_std": field.std()[..., None]}
+def summarise(estimate: Estimate, request: Request) -> dict[str, Array]:
+    """The estimate by output suffix, each of shape (n_units, n_slices, n_values)."""
+    outputs = {"": estimate.mean()[..., None], "_std": estimate.std()[..., None]}
     if request.quantiles.size:
-        outputs["_quantiles"] = field.quantiles(request.quantiles)
+        outputs["_quantiles"] = estimate.quantiles(request.quantiles)
     if request.draws:
-        outputs["_draws"] = field.draws()
+        outputs["_draws"] = estimate.draws()
     return outputs
 
 
@@ -51,8 +39,13 @@ class Shares:
         # A unit in two nested polygons is counted once, though a sliver between neighbours is not worth losing for.
         self.repeats = np.where(inside > 1.5 * size, inside / size, 1)
 
-    def totals(self, field: Field) -> dict[str, Array]:
-        outputs = summarise(field, self.request)
+    @property
+    def free_exposure(self) -> Array:
+        """Each unit's mass that lies in no cell with a known amount, by slice."""
+        return np.asarray(self.mass.T @ (~self.fixed).astype(np.float64) + self.outside[:, None])
+
+    def totals(self, estimate: Estimate) -> dict[str, Array]:
+        outputs = summarise(estimate, self.request)
         density = outputs[""]
         extent, rest = self._extent(density)
         shared: dict[str, Array] = {
@@ -74,16 +67,16 @@ class Shares:
         pieces = self.mass.T / self.repeats[:, None]
         return _product(pieces, ratio) + self.outside[:, None, None], _product(pieces, missing)
 
-    def counts(self, field: Field, cell_ids: Indices) -> dict[str, Array]:
+    def counts(self, estimate: Estimate, cell_ids: Indices) -> dict[str, Array]:
         """Cases fall multinomially where their number is known, and by Poisson's law elsewhere."""
-        rates = summarise(field, self.request)
+        rates = summarise(estimate, self.request)
         rate, spread = rates[""][..., 0].clip(min=1e-300), rates["_std"][..., 0]
         pieces = sparse.coo_array(self.mass)
         gather = sparse.csr_array((np.ones(pieces.nnz), (pieces.col, np.arange(pieces.nnz))), (len(rate), pieces.nnz))
         share = pieces.data[:, None] * rate[pieces.col] / (self.mass @ rate)[pieces.row]
         cases = self.amounts[pieces.row]
         share_variance = np.minimum((share * (1 - share) * (spread / rate)[pieces.col]) ** 2, share * (1 - share))
-        exposure = self.mass.T @ (~self.fixed).astype(np.float64) + self.outside[:, None]
+        exposure = self.free_exposure
         mean = gather @ (cases * share) + exposure * rate
         variance = gather @ (cases * share * (1 - share) + cases * (cases - 1).clip(min=0) * share_variance)
         variance = variance.clip(min=0) + exposure * rate + (exposure * spread) ** 2
@@ -102,7 +95,7 @@ class Shares:
             entries = slice(*self.mass.indptr[cell : cell + 2])
             units, cases = self.mass.indices[entries], self.amounts[cell, each]
             odds = self.mass.data[entries] * rates[units, each].T.clip(min=1e-200)
-            # Seeded by cell, so that sheets agree on it. Fractional cases are whole ones, stretched.
+            # Seeded by cell, so that chunks agree on it. Fractional cases are whole ones, stretched.
             rng, whole = np.random.default_rng([self.request.seed, 4, cell_ids[cell], each]), max(1, round(cases))
             counts[units, each] += rng.multinomial(whole, odds / odds.sum(axis=1, keepdims=True)).T * (cases / whole)
         return counts

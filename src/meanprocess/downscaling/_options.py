@@ -21,20 +21,25 @@ MOST_CLASSES = 100
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """What is wanted for each fine unit."""
+    """What is wanted for each fine unit. `extras` are the suffixes of outputs besides the estimates."""
 
     kind: str
     quantiles: Array
     draws: int
     seed: int
     extrapolate: bool
-    mediated: bool = False
-    weighted: bool = False
+    extras: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, kind: str, quantiles: ArrayLike | None, draws: int | None, seed: Seed, extrapolate: bool) -> Request:
-        if kind not in KINDS:
-            raise unknown("kind", kind, KINDS)
+    def of(
+        cls,
+        kind: str,
+        quantiles: ArrayLike | None,
+        draws: int | None,
+        seed: Seed,
+        extrapolate: bool,
+        extras: tuple[str, ...] = (),
+    ) -> Request:
         levels = np.array([] if quantiles is None else quantiles, dtype=np.float64, ndmin=1)
         if levels.ndim != 1 or not np.all((levels > 0) & (levels < 1)):
             raise InputError(
@@ -45,7 +50,7 @@ class Request:
         if isinstance(seed, Integral) and seed < 0:
             raise InputError(f"The seed is {seed}. Give a whole number that is not negative.")
         seed = int(seed) if isinstance(seed, Integral) else int(np.random.default_rng(seed).integers(2**31))
-        return cls(kind, levels, int(draws or 0), seed, extrapolate)
+        return cls(checked_kind(kind), levels, int(draws or 0), seed, extrapolate, extras)
 
     @property
     def outputs(self) -> dict[str, int]:
@@ -53,17 +58,15 @@ class Request:
         sizes = {"": 1, "_std": 1, "_quantiles": self.quantiles.size, "_draws": self.draws}
         stems = ("", "_rate") if self.kind == "count" else ("",)
         outputs = {stem + suffix: size for stem in stems for suffix, size in sizes.items() if size}
-        extras = {"_unsupported": self.mediated, "_weights": self.weighted}
-        return outputs | {suffix: 1 for suffix, wanted in extras.items() if wanted}
+        return outputs | dict.fromkeys(self.extras, 1)
 
-    def check_route(self, method: str) -> None:
-        """Refuse what the method, or a mediator, cannot give."""
-        if self.mediated and self.kind != "mean":
-            raise InputError(
-                f"A mediator cannot say how much a cell holds. Divide each {self.kind} by it, and use kind='mean'."
-            )
-        if self.draws and method != "auto":
-            raise InputError(f"The method {method!r} gives no draws. Use the default method, or leave draws out.")
+
+def checked_kind(kind: str, mediated: bool = False) -> str:
+    if kind not in KINDS:
+        raise unknown("kind", kind, KINDS)
+    if mediated and kind != "mean":
+        raise InputError(f"A mediator cannot say how much a cell holds. Divide each {kind} by it, and use kind='mean'.")
+    return kind
 
 
 def checked_bounds(bounds: Sequence[float | None] | None) -> tuple[float, float]:

@@ -1,147 +1,173 @@
-"""The published methods, for comparison. Each learns the noise of its values, and so does not reproduce them.
+"""The published methods. Each learns the noise of its values, and so does not reproduce them.
 
 Chau, Bouabid and Sejdinovic (2021) give the deconditional posterior and its variational form; VBAgg is from
-Law et al. (2018). The mediator's kernel is fitted by regression, as the default's is.
+Law et al. (2018). Each is a model with one process, whose observations carry their own points.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
-from meanprocess._types import Array, Indices, Mask
-from meanprocess.downscaling._default import fit_default
-from meanprocess.downscaling._mediation import SCATTER, regress
-from meanprocess.downscaling._model import depth_for
-from meanprocess.downscaling._observed import Observed
-from meanprocess.downscaling._options import Request
-from meanprocess.downscaling._pipeline import Field, precision
-from meanprocess.downscaling._problem import Fitted, Problem, correlation_of
-from meanprocess.downscaling._scaling import Scaling
-from meanprocess.downscaling._units import Units
-from meanprocess.embeddings import Embeddings, StandIns, choose_landmarks, inner
+from meanprocess._types import Array, Indices
+from meanprocess.downscaling._mediation import SCATTER, Mediator, mediator_kernel, regress
+from meanprocess.downscaling._observations import Residuals
+from meanprocess.downscaling._tiles import depth_for
+from meanprocess.downscaling._units import Scaling, Units
+from meanprocess.embeddings import Embeddings, StandIns, choose_landmarks, inner, inner_gradient
 from meanprocess.errors import InputError
 from meanprocess.kernels import Gaussian, Kernel, Matern32
-from meanprocess.process import Batch, Noise, Posterior, Process, VariationalProcess, learn
+from meanprocess.linalg import DenseFactor
+from meanprocess.process import Batch, Noise, Process, VariationalProcess, conditional_weights, learn, maximize
 
 MOST_CELLS = 2000
 INDUCING_POINTS = 200
 # Bags are whole up to this many points in all, and beyond that stand-ins.
-_LEARNING_POINTS, _EXACT_POINTS = 1200, 6000
+_LEARNING_POINTS, EXACT_POINTS = 1200, 6000
+_SPREAD = 1.5
 
 
-@dataclass(frozen=True, eq=False)
-class Published:
-    scaling: Scaling
-    observed: Observed
-    posterior: Posterior
-
-    def predict(self, units: Units, exact: Mask | None = None, request: Request | None = None) -> Field:
-        mean, variance = self.posterior.moments(Embeddings(self.scaling(units)), dtype=precision(len(units.points)))
-        level, scale = self.observed.level, self.observed.scale
-        return Field(
-            self.observed.link, level + scale * mean, scale * np.sqrt(variance)[:, None], np.empty((*mean.shape, 0))
-        )
-
-    def correlation(self, units: Units) -> Array:
-        return correlation_of(self.posterior.covariance(Embeddings(self.scaling(units))))
-
-
-def fit(problem: Problem, method: str, kernel: Kernel | None) -> Fitted:
-    """Any method, by name."""
-    if method == "auto":
-        return fit_default(problem, kernel)
-    seen = problem.observed.seen
-    if (count := max(seen.sum(), problem.filled.sum())) > MOST_CELLS:
+def check_size(method: str, residuals: Residuals, bags: Indices) -> None:
+    seen = residuals.observations.seen
+    if (count := max(seen.sum(), bags.size)) > MOST_CELLS:
         raise InputError(
             f"The method {method!r} takes up to {MOST_CELLS:,} cells, but there are {count:,}. Use 'auto'."
         )
-    if np.isnan(problem.observed.values[seen]).any():
-        raise InputError(f"The method {method!r} needs the same valid cells in every slice. Use 'auto'.")
-    solve = {"deconditional": deconditional, "variational": variational, "vbagg": vbagg, "kriging": kriging}[method]
-    return Published(problem.scaling, problem.observed, solve(problem, kernel))
 
 
-def deconditional(problem: Problem, kernel: Kernel | None, inducing: int | None = None) -> Posterior:
-    """Each value observes Σₐ Aₐⱼ μₐ, the covariates' embedding given its mediator."""
-    seen = np.flatnonzero(problem.observed.seen)
-    bags, mix = (seen, None) if problem.mediator is None else (problem.donors, mediation_operator(problem, seen))
-    return _fit_bags(problem, kernel, bags, mix, problem.observed.standard[seen], _noise(problem, seen), inducing)
+class Published:
+    """One scene, as a method sees it. `units` are those of the `bags`: the observed cells, or a mediator's donors."""
 
+    def __init__(
+        self, method: str, residuals: Residuals, units: Units, scaling: Scaling, mediator: Mediator | None
+    ) -> None:
+        self.method, self.units, self.scaling, self.mediator = method, units, scaling, mediator
+        observed, self.bags = residuals.observations, units.filled
+        self.seen = np.flatnonzero(observed.seen)
+        observed = replace(observed, exact=observed.exact & False, nugget=np.ones(len(observed)))
+        self.residuals = replace(residuals, observations=observed)
+        points, weights = scaling(units), units.weights[self.bags]
+        depth = 14 if weights.nnz <= _LEARNING_POINTS else depth_for(self.bags.size, _LEARNING_POINTS)
+        self.sketch = StandIns(points, weights, depth, scaling.metric).take(np.arange(self.bags.size), depth)
 
-def variational(problem: Problem, kernel: Kernel | None) -> Posterior:
-    return deconditional(problem, kernel, INDUCING_POINTS)
+    @property
+    def _deconditions(self) -> bool:
+        on_map = self.method == "kriging" and self.scaling.columns.position
+        return self.mediator is not None and self.method != "vbagg" and not on_map
 
+    def learn(self, kernel: Kernel | None) -> tuple[Process, list[Process]]:
+        """The process, and any regression on the mediator."""
+        position, regressions = self.scaling.columns.position, []
+        process = Process(kernel or self._kernel(), noise_scales=(0.01,))
+        if self.mediator and self.method == "vbagg":
+            inputs = self.mediator.inputs(self.scaling)[self.seen]
+            regressions = [regress(inputs, np.nan_to_num(self.residuals.standard[self.seen]), position)[0]]
+        if self.method in ("variational", "vbagg"):
+            landmarks = choose_landmarks(self.sketch.points, INDUCING_POINTS)
+            process = VariationalProcess(process.kernel, noise_scales=(0.01,), landmarks=landmarks)
+        learned = process
+        for _ in range(2 if self._deconditions else 1):
+            if self._deconditions:
+                regressions = [self._embedding_regression(inner(learned.kernel, self.sketch))]
+            residuals = self.observed(learned, regressions)
+            learned = learn(process, self._batches(residuals), spread=_SPREAD, tolerance=0.1)[0]
+        return learned, regressions
 
-def vbagg(problem: Problem, kernel: Kernel | None) -> Posterior:
-    """On unmatched data, each bag is first given a value by regressing the values on the mediator."""
-    if problem.mediator is None:
-        return variational(problem, kernel)
-    inputs, seen = problem.mediator.inputs(problem.scaling), problem.observed.seen
-    first_stage = regress(inputs[seen], problem.observed.standard[seen], problem.roles.position)[1]
-    values = first_stage.mean(Embeddings(inputs[problem.donors]))
-    return _fit_bags(problem, kernel, problem.donors, None, values, SCATTER, INDUCING_POINTS)
+    def _batches(self, residuals: Residuals) -> list[Batch]:
+        observed, batches = residuals.observations, []
+        assert observed.carried
+        for slices, rows in list(residuals.groups())[:12]:
+            if self.method == "kriging":
+                at = Embeddings(observed.carried.weights[rows] @ self.scaling(observed.carried))
+            elif observed.mix is None:
+                at = self.sketch.take(np.searchsorted(self.bags, rows))
+            else:
+                at = self.sketch.combine(observed.mix[rows][:, self.bags].toarray())
+            noise = Noise(residuals.variance[rows, slices[0]], SCATTER.parts)
+            batches += [Batch(at, residuals.standard[np.ix_(rows, slices)], noise)] * bool(rows.size)
+        return batches
 
+    def observed(self, process: Process, regressions: Sequence[Process]) -> Residuals:
+        """The observations that the method conditions on."""
+        residuals, observed = self.residuals, self.residuals.observations
+        if self.method == "kriging":
+            return replace(residuals, observations=observed.carrying(self._as_points(regressions)))
+        observed = observed.carrying(self.units)
+        if self._deconditions:
+            # Each value observes Σₐ Aₐⱼ μₐ, the covariates' embedding given its mediator, and that is not exact.
+            operator = self._operator(regressions[0])
+            rows, columns = np.meshgrid(self.seen, self.bags, indexing="ij")
+            mix = sparse.csr_array((operator.ravel(), (rows.ravel(), columns.ravel())), (len(observed),) * 2)
+            error = self._embedding_error(regressions[0], inner(process.kernel, self.sketch))[0]
+            return replace(residuals, observations=replace(observed, mix=mix), variance=residuals.variance + error)
+        if self.mediator:
+            # VBAgg first gives each bag a value, by regressing the values on the mediator.
+            inputs, standard = self.mediator.inputs(self.scaling), np.full(residuals.standard.shape, np.nan)
+            for slices, rows in residuals.groups():
+                if rows.size:
+                    posterior = regress(inputs[rows], residuals.standard[np.ix_(rows, slices)], [], regressions[0])[1]
+                    standard[np.ix_(self.bags, slices)] = posterior.mean(Embeddings(inputs[self.bags]))
+            observed = replace(observed, values=residuals.level + residuals.scale * standard)
+            return replace(residuals, observations=observed, standard=standard, variance=np.zeros_like(standard))
+        return replace(residuals, observations=observed)
 
-def kriging(problem: Problem, kernel: Kernel | None) -> Posterior:
-    """Each cell is a point: on a map its centre, and in a table its mean covariates."""
-    seen, position = np.flatnonzero(problem.observed.seen), problem.roles.position
-    if position:
-        points = np.zeros((seen.size, problem.units.points.shape[1]))
-        points[:, : problem.roles.n_position] = problem.scaling.of_points(problem.centres[seen])
-    else:
-        means = problem.units.weights @ problem.scaling(problem.units)
-        points = means[seen] if problem.mediator is None else mediation_operator(problem, seen) @ means[problem.donors]
-    columns = position or problem.roles.covariates
-    data = Batch(Embeddings(points), problem.observed.standard[seen], _noise(problem, seen))
-    process = Process(kernel or Matern32([1.0] * len(columns), columns=columns), noise_scales=(0.01,))
-    return learn(process, [data], tolerance=0.1)[0].condition(*data[:3])
+    def _as_points(self, regressions: Sequence[Process]) -> Units:
+        """Kriging takes each cell as a point: on a map its centre, and in a table its mean covariates."""
+        observed, n_position = self.residuals.observations, self.scaling.columns.n_position
+        means = self.sketch.apply(self.sketch.points)
+        if n_position:
+            points = np.tile(self.scaling.centre, (self.seen.size, 1))
+            points[:, :n_position] = observed.centres[self.seen]
+        else:
+            points = self.scaling.undo(self._operator(regressions[0]) @ means if regressions else means)
+        return Units.in_cells(points, self.seen, len(observed))
 
+    def _operator(self, regression: Process) -> Array:
+        """Aᵀ = ℓ(ỹ, y) (ℓ(y, y) + NλI)⁻¹, of shape (n_values, n_bags)."""
+        assert self.mediator
+        inputs = self.mediator.inputs(self.scaling)
+        posterior = regression.condition(Embeddings(inputs[self.bags]), np.zeros(self.bags.size), SCATTER)
+        return conditional_weights(posterior, Embeddings(inputs[self.seen]))
 
-def mediation_operator(problem: Problem, cells: Indices) -> Array:
-    """Aᵀ = ℓ(ỹ, y) (ℓ(y, y) + NλI)⁻¹, of shape (len(cells), n_donors)."""
-    assert problem.mediator
-    inputs, donors = problem.mediator.inputs(problem.scaling), problem.donors
-    means = (problem.units.weights[donors] @ problem.scaling(problem.units))[:, problem.roles.n_position :]
-    process, posterior = regress(inputs[donors], means, problem.roles.position)
-    return (
-        inner(process.kernel, Embeddings(inputs[cells]), posterior.basis) @ posterior.reduction.T @ posterior.reduction
-    )
+    def _embedding_error(self, regression: Process, gram: Array) -> tuple[float, Array]:
+        """The bags' mean leave-one-out error in the kernel's own norm, and its gradient.
 
+        With G = (ℓ(y, y) + NλI)⁻¹ and R = diag(G)⁻¹G, that is tr(R `gram` Rᵀ) / N.
+        """
+        assert self.mediator
+        at, ridge = Embeddings(self.mediator.inputs(self.scaling)[self.bags]), regression.noise_scales[0]
+        inverse = DenseFactor(inner(regression.kernel, at) + ridge * np.eye(len(at))).inverse
+        diagonal, pulled = inverse.diagonal(), gram @ inverse
+        errors = np.sum(inverse * pulled, axis=0) / diagonal**2
+        by_inverse = (pulled / diagonal**2 - np.diag(errors / diagonal)) / len(at)
+        slope = -inverse @ (by_inverse + by_inverse.T) @ inverse
+        gradient = np.append(inner_gradient(regression.kernel, at, None, slope), ridge * np.trace(slope))
+        return max(float(errors.mean()), 1e-12), gradient
 
-def _noise(problem: Problem, cells: Indices) -> Noise:
-    return replace(SCATTER, known=problem.observed.variance[cells].mean(axis=1))
+    def _embedding_regression(self, gram: Array) -> Process:
+        """ℓ and λ must predict the whole embedding, position included, and not only the mean covariates."""
+        assert self.mediator
+        width = self.mediator.inputs(self.scaling).shape[1]
+        start = Process(mediator_kernel(width, self.scaling.columns.position), noise_scales=(0.05,))
 
+        def objective(theta: Array) -> tuple[float, Array]:
+            (error, gradient), strain = (
+                self._embedding_error(start.with_theta(theta), gram),
+                (theta - start.theta) / 2.5,
+            )
+            weight = self.bags.size / 2
+            return -weight * np.log(error) - float(strain @ strain) / 2, -weight * gradient / error - strain / 2.5
 
-def _fit_bags(
-    problem: Problem,
-    kernel: Kernel | None,
-    bags: Indices,
-    mix: Array | None,
-    values: Array,
-    noise: Noise,
-    inducing: int | None,
-) -> Posterior:
-    points, weights = problem.scaling(problem.units), problem.units.weights[bags]
-    stand_ins = StandIns(points, weights, depth_for(bags.size, _EXACT_POINTS), problem.scaling.metric)
+        return start.with_theta(maximize(objective, start.theta, start.bounds, tolerance=0.2)[0])
 
-    def observed_at(most: int) -> Embeddings:
-        whole = Embeddings(points, weights).take(slice(None))
-        each = whole if weights.nnz <= most else stand_ins.take(np.arange(bags.size), depth_for(bags.size, most))
-        return replace(each, mix=mix)
-
-    kernel, sketch = kernel or _kernel(problem), observed_at(_LEARNING_POINTS)
-    process = Process(kernel, noise_scales=(0.01,))
-    if inducing:
-        process = VariationalProcess(kernel, noise_scales=(0.01,), landmarks=choose_landmarks(sketch.points, inducing))
-    process = learn(process, [Batch(sketch, values, noise)], tolerance=0.1)[0]
-    return process.condition(observed_at(_EXACT_POINTS), values, noise)
-
-
-def _kernel(problem: Problem) -> Kernel:
-    """The paper's: Gaussian in the covariates, plus Matérn in position."""
-    position, covariates = problem.roles.position, problem.roles.covariates
-    parts: list[Kernel] = [Matern32([1.0] * len(position), columns=position)] if position else []
-    parts += [Gaussian([1.0] * len(covariates), columns=covariates)] if covariates else []
-    return sum(parts[1:], parts[0])
+    def _kernel(self) -> Kernel:
+        """The paper's: Gaussian in the covariates, plus Matérn in position. Kriging has a Matérn alone."""
+        position, covariates = self.scaling.columns.position, self.scaling.columns.groups
+        if self.method == "kriging":
+            return Matern32([1.0] * len(position or covariates), columns=position or covariates)
+        parts: list[Kernel] = [Matern32([1.0] * len(position), columns=position)] if position else []
+        parts += [Gaussian([1.0] * len(covariates), columns=covariates)] if covariates else []
+        return sum(parts[1:], parts[0])

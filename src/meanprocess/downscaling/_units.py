@@ -1,45 +1,57 @@
-"""The fine side of a problem: pixels, small polygons or rows, and the cells that they lie in."""
+"""The fine side of a problem: pixels, small polygons or rows, their columns, and the cells that they lie in."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from meanprocess._types import Array, Indices, Matrix
+from meanprocess.embeddings import Embeddings, StandIns
+
+CELLS_PER_UNIT = 10
+
+
+class Feature(NamedTuple):
+    """A covariate as the model sees it: averaged over a Gaussian window of `width` pixels, or as it is.
+
+    A label has a column for each of its `classes`. `role` is "covariate", "surroundings" or "mediator".
+    """
+
+    name: str
+    classes: int = 0
+    width: float = 0.0
+    role: str = "covariate"
 
 
 @dataclass(frozen=True)
-class Roles:
-    """What the columns of the points are. Columns in one inner list share a length scale.
+class Columns:
+    """The columns of the points: a position on the sphere, in the plane or nowhere, and then the features.
 
-    Position comes first, and tables have none. A label is a list of columns that are one for its class, else zero.
     `individuals` are rows, points or small polygons, which differ from their neighbours as pixels of a field do not.
-    `mediators` are those of the amounts that are known in every cell, where the other covariates may be borrowed.
     """
 
-    position: list[list[int]]
-    amounts: list[list[int]]
-    labels: list[list[int]]
+    n_position: int
+    features: tuple[Feature, ...]
     individuals: bool = False
-    mediators: Sequence[list[int]] = ()
-
-    @classmethod
-    def of(cls, position: list[list[int]], classes: Sequence[int], *, individuals: bool) -> Roles:
-        """`classes` has each covariate's number of classes, or zero for an amount."""
-        ends = sum(map(len, position)) + np.cumsum([0, *(max(count, 1) for count in classes)])
-        groups = [(count, list(range(ends[i], ends[i + 1]))) for i, count in enumerate(classes)]
-        return cls(position, [g for count, g in groups if not count], [g for count, g in groups if count], individuals)
 
     @property
-    def n_position(self) -> int:
-        return sum(map(len, self.position))
+    def position(self) -> list[list[int]]:
+        """Columns in one inner list share a length scale: a turn about the Earth's axis must change nothing."""
+        return {0: [], 2: [[0], [1]], 3: [[0, 1], [2]]}[self.n_position]
 
-    @property
-    def covariates(self) -> list[list[int]]:
-        return self.amounts + self.labels
+    @cached_property
+    def groups(self) -> list[list[int]]:
+        """The columns of each feature."""
+        ends = self.n_position + np.cumsum([0, *(max(feature.classes, 1) for feature in self.features)])
+        return [list(range(ends[i], ends[i + 1])) for i in range(len(self.features))]
+
+    def with_features(self, features: Sequence[Feature]) -> Columns:
+        return replace(self, features=tuple(features))
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,35 +64,87 @@ class Units:
     mass : csr_array of shape (n_cells, n_units)
         How much of each unit counts in each cell. A cell's row is whole or empty.
     home : ndarray of shape (n_units,)
-        The cell that each unit is predicted with.
+        The cell that each unit is predicted with, or −1.
+    index, size : ndarray of shape (n_units,)
+        Each unit's place in its map or table, and its whole mass.
+    past : ndarray of shape (n_units, n_past_dates)
     """
 
     points: Array
     mass: Matrix
     home: Indices
+    index: Indices
+    size: Array
+    past: Array
 
-    @property
+    @classmethod
+    def of(cls, points: Array, mass: Matrix, home: Indices) -> Units:
+        count = len(points)
+        return cls(points, sparse.csr_array(mass), home, np.arange(count), np.ones(count), np.empty((count, 0)))
+
+    @classmethod
+    def in_cells(cls, points: Array, cells: Indices, n_cells: int, mass: Array | None = None) -> Units:
+        """Units that each lie in one cell."""
+        mass = np.ones(cells.size) if mass is None else mass
+        return cls.of(points, sparse.csr_array((mass, (cells, np.arange(cells.size))), (n_cells, cells.size)), cells)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Units]) -> Units:
+        if len(parts) == 1:
+            return parts[0]
+        dates = max(part.past.shape[1] for part in parts)
+        pasts = [part.past if part.past.shape[1] else np.full((len(part), dates), np.nan, np.float32) for part in parts]
+        points, home, index, size = (
+            np.concatenate([getattr(part, key) for part in parts]) for key in ("points", "home", "index", "size")
+        )
+        mass = sparse.hstack([part.mass for part in parts], format="csr")
+        return cls(points, mass, home, index, size, np.concatenate(pasts))
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @cached_property
     def weights(self) -> Matrix:
         """`mass`, with each row that is not empty summing to one."""
         return normalised(self.mass)
 
+    @property
+    def filled(self) -> Indices:
+        """The cells that hold units."""
+        return np.flatnonzero(np.diff(self.mass.indptr))
+
     def take(self, units: Indices) -> Units:
-        return Units(self.points[units], self.mass[:, units], self.home[units])
+        if units.size == len(self) and (np.diff(units) == 1).all():
+            return self
+        parts = (self.home, self.index, self.size, self.past)
+        return Units(self.points[units], self.mass[:, units], *(part[units] for part in parts))
 
-    def inside(self, cells: Indices) -> Units:
-        """Only these cells, and the units that have mass in them."""
-        units = self.within(cells)[0]
-        return units.take(np.unique(units.mass.indices))
-
-    def within(self, cells: Indices) -> tuple[Units, Indices]:
-        """The units that touch these cells or are at home in them, with the cells renumbered; and their indices."""
-        mass, place = self.mass[cells], np.full(self.mass.shape[0], -1)
+    def within(self, cells: Indices) -> Units:
+        """The units that lie in these cells or are at home in them, with the cells renumbered."""
+        place = np.full(self.mass.shape[0] + 1, -1)
         place[cells] = np.arange(cells.size)
-        home = np.full(self.home.size, -1)
-        home[mass.indices] = np.repeat(np.arange(cells.size), np.diff(mass.indptr))
-        home = np.where(place[self.home] >= 0, place[self.home], home)
-        kept = np.flatnonzero(home >= 0)
-        return Units(self.points[kept], mass[:, kept], home[kept]), kept
+        moved = replace(self, mass=self.mass[cells], home=place[self.home])
+        return moved.take(
+            np.flatnonzero((moved.home >= 0) | (np.bincount(moved.mass.indices, minlength=len(self)) > 0))
+        )
+
+    def among(self, cells: Indices, n_cells: int) -> Units:
+        """The opposite of `within`: the same units, with their cells numbered as `cells` among `n_cells`."""
+        entries = sparse.coo_array(self.mass)
+        mass = sparse.csr_array((entries.data, (cells[entries.row], entries.col)), (n_cells, len(self)))
+        return replace(self, mass=mass, home=np.append(cells, -1)[self.home])
+
+    def condensed(self, columns: Columns, depth: int) -> Units:
+        """Each cell as up to 2^`depth` stand-ins, which are light enough to be carried along."""
+        scaling, cells = Scaling.of([self], columns, 0.0), self.filled
+        if not cells.size:
+            return self.take(cells)
+        bags = StandIns(scaling(self), self.weights[cells], depth, scaling.metric).take(np.arange(cells.size), depth)
+        return Units.of_bags(replace(bags, points=scaling.undo(bags.points)), cells, self.mass.shape[0])
+
+    @classmethod
+    def of_bags(cls, bags: Embeddings, cells: Indices, n_cells: int) -> Units:
+        return cls.in_cells(bags.points, np.repeat(cells, np.diff(bags.weights.indptr)), n_cells, bags.weights.data)
 
 
 def normalised(mass: Matrix) -> Matrix:
@@ -92,5 +156,73 @@ def normalised(mass: Matrix) -> Matrix:
 def cell_means(weights: Matrix, points: Array) -> Array:
     """Each cell's mean of the values that are not missing, of shape (n_cells, n_columns). NaN where all are."""
     known = np.isfinite(points)
-    share = weights @ known.astype(np.float64)
+    share = weights @ known.astype(points.dtype)
     return np.asarray(weights @ np.where(known, points, 0) / np.where(share > 0, share, np.nan))
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """From users' units to the kernels': position in tens of cells, amounts in standard deviations, labels as they are.
+
+    `within` is each scaled column's standard deviation inside a cell.
+    """
+
+    columns: Columns
+    centre: Array
+    factor: Array
+    within: Array
+
+    @classmethod
+    def of(cls, samples: Sequence[Units], columns: Columns, spacing: float) -> Scaling:
+        """Measure these units. `spacing` is the distance between cells, or zero to guess it from their size."""
+        points = np.concatenate([units.points[units.weights.indices] for units in samples])
+        sizes = np.concatenate([np.diff(units.weights.indptr) for units in samples])
+        shares = np.concatenate([units.weights.data for units in samples])
+        by_cell = sparse.csr_array(
+            (shares, np.arange(shares.size), np.append(0, np.cumsum(sizes))), (sizes.size, shares.size)
+        )
+        centre = np.nan_to_num(cell_means(shares[None], points)[0])
+        total = np.sqrt(np.nan_to_num(cell_means(shares[None], (points - centre) ** 2)[0]))
+        offsets = points - np.repeat(cell_means(by_cell, points), sizes, axis=0)
+        within = np.sqrt(np.nan_to_num(cell_means(shares[None], offsets**2)[0]))
+
+        # A constant covariate says nothing, and must not be blown up from its rounding errors.
+        factor = 1 / np.where(total > 1e-10 * np.abs(centre), total, np.inf)
+        for feature, group in zip(columns.features, columns.groups, strict=True):
+            if feature.classes:
+                factor[group] = float(factor[group].any())
+        place = slice(columns.n_position)
+        factor[place] = 1 / (CELLS_PER_UNIT * (spacing or 3 * float(np.linalg.norm(within[place])) or 1.0))
+        return cls(columns, centre, factor, within * factor)
+
+    def __call__(self, units: Units) -> Array:
+        """The scaled points. A missing covariate takes its cell's mean, or failing that the overall one."""
+        points = self.of_points(units.points)
+        missing = np.isnan(points)
+        if missing.any():
+            guesses = normalised(units.mass.T) @ np.nan_to_num(cell_means(units.weights, points))
+            points[missing] = guesses[missing]
+        return points
+
+    def of_points(self, points: Array) -> Array:
+        """Scale points, or only their first columns."""
+        width = points.shape[1]
+        return np.asarray((points - self.centre[:width]) * self.factor[:width])
+
+    def undo(self, points: Array) -> Array:
+        return np.asarray(self.centre + points / np.where(self.factor > 0, self.factor, np.inf))
+
+    @property
+    def informative(self) -> list[list[int]]:
+        """The columns of each feature that varies."""
+        return [group for group in self.columns.groups if self.factor[group].any()]
+
+    @property
+    def metric(self) -> Array:
+        """How much each column counts in cutting a cell into stand-ins: all covariates together as much as position."""
+        n_position = self.columns.n_position
+        place, rest = np.linalg.norm(self.within[:n_position]), np.linalg.norm(self.within[n_position:])
+        metric = np.ones(self.within.size)
+        if place > 1e-9 and rest > 1e-9:
+            metric[:n_position], metric[n_position:] = 1 / place, 0.7 / rest
+        return metric

@@ -10,65 +10,73 @@ from scipy import sparse
 from scipy.interpolate import RBFInterpolator
 
 from meanprocess._types import Array, Indices, Mask, Matrix
-from meanprocess.downscaling._amounts import finish
-from meanprocess.downscaling._default import fit_default
-from meanprocess.downscaling._layout import compact_groups
+from meanprocess.downscaling._domain import InMemory
+from meanprocess.downscaling._fit import Problem, Scene, condensed, fit
+from meanprocess.downscaling._observations import Observations
 from meanprocess.downscaling._options import Request
-from meanprocess.downscaling._problem import Problem
-from meanprocess.downscaling._quantity import Quantity
-from meanprocess.downscaling._units import Roles, Units, normalised
-from meanprocess.embeddings import StandIns
+from meanprocess.downscaling._questions import OverRegions, sums_over
+from meanprocess.downscaling._tiles import compact_groups, evenly, spacing
+from meanprocess.downscaling._units import Columns, Scaling, Units, normalised
 from meanprocess.errors import InputError
 
 NOTE = (
     "Measured one scale up: {} cells or bags were merged into {} and recovered. "
     "Errors at the fine scale are usually larger, and a relation can change with scale."
 )
-_MOST_MERGED, _FEWEST_CELLS, _DEPTH, _DRAWS = 5, 8, 4, 120
+_MOST_MERGED, _FEWEST_CELLS, _DEPTH, _MOST_SLICES = 5, 8, 4, 4
+_MOST_CELLS = 20_000
 
 
-def one_scale_up(problem: Problem, values: Array, quantity: Quantity, seed: int) -> pd.DataFrame:
-    """`values` are the cells' own, of shape (n_cells, n_slices), and NaN for any cell that is to be left out."""
-    cells = np.flatnonzero(np.isfinite(values).any(axis=1) & problem.filled)
+def one_scale_up(problem: Problem) -> pd.DataFrame:
+    """Of the first source, in a few slices of the first scene. Cells that are not seen whole are left out."""
+    scene, columns, summed = problem.scenes[0], problem.columns, problem.kind != "mean"
+    observed = scene.observations.of_slices(evenly(scene.slices.size, _MOST_SLICES))
+    cells = np.flatnonzero(
+        observed.seen & (observed.source == 0) & (observed.slack == 0) & (scene.domain.survey.mass > 0)
+    )
     if cells.size < _FEWEST_CELLS:
         raise InputError(
             f"Validation merges cells, so it needs {_FEWEST_CELLS} with values, but there are {cells.size}."
         )
-    scaling, roles, truth = problem.scaling, problem.roles, values[cells]
-    mass = problem.units.mass[cells].sum(axis=1)
+    if columns.position:
+        middle = np.linalg.norm(observed.centres[cells] - observed.centres[cells].mean(axis=0), axis=1)
+        cells = np.sort(cells[np.argsort(middle, kind="stable")[:_MOST_CELLS]])
+    mass = observed.extent[cells]
+    extent = mass[:, None] if summed else 1
+    truth = observed.values[cells] * extent
     # Only the cells' means are asked for, so stand-ins will do for their units.
-    stand_ins = StandIns(scaling(problem.units), problem.units.weights[cells], _DEPTH, scaling.metric)
-    bags = stand_ins.take(np.arange(cells.size), _DEPTH)
-    centres = stand_ins.means[:, : roles.n_position or None]
+    parts = condensed(scene, cells, columns, _DEPTH).within(cells)
+    centres = (parts.weights @ Scaling.of([parts], columns, problem.spacing)(parts))[:, : columns.n_position or None]
     groups = compact_groups(centres, _MOST_MERGED)
     merge = sparse.csr_array((np.ones(cells.size), (groups, np.arange(cells.size))))
-    by_cell, summed = sparse.csr_array(bags.weights * mass[:, None]), quantity.kind != "mean"
-    units = Units(scaling.undo(bags.points), merge @ by_cell, np.repeat(groups, np.diff(by_cell.indptr)))
+    by_cell = sparse.csr_array(parts.weights * mass[:, None])
+    units = replace(Units.of(parts.points, merge @ by_cell, groups[parts.home]), size=by_cell.sum(axis=0))
     pooling = merge if summed else normalised(merge * mass)
-    noise = None if quantity.noise is None else np.sqrt(pooling**2 @ quantity.noise[cells] ** 2)
-    observed, amounts = replace(quantity, noise=noise).observe(pooling @ truth, merge @ mass)
-    if not roles.position:
-        observed = replace(observed, doubt=np.ones(merge.shape[0]))
-    request = Request(quantity.kind, np.empty(0), _DRAWS, seed, False)
-    gather: Matrix = (by_cell > 0) * 1.0 if summed else normalised(by_cell)
-
-    def recovered(roles: Roles, width: int | None) -> tuple[Array, Array]:
-        own = replace(units, points=units.points[:, :width])
-        field = fit_default(Problem(own, roles, observed), None).predict(own, observed.exact, request)
-        outputs = finish(field, own, by_cell.sum(axis=0), amounts, np.arange(len(amounts)), request)
-        draws = (gather @ outputs["_draws"].reshape(len(own.points), -1)).reshape(*truth.shape, -1)
-        return gather @ outputs[""][..., 0], draws.std(axis=2, ddof=1)
-
-    estimates: dict[str, tuple[Array, Array | None]] = {"meanprocess": recovered(roles, None)}
-    extent = mass[:, None] if summed else 1
-    if roles.position:
-        estimates["no covariates"] = recovered(replace(roles, amounts=[], labels=[]), roles.n_position)
-        estimates["interpolation"] = _interpolated(centres, normalised(merge * mass), observed.values) * extent, None
-    estimates["merged value" if roles.position else "no covariates"] = observed.values[groups] * extent, None
-    compared = np.isfinite(observed.values[groups])
-    report = pd.DataFrame(
-        [_scores(truth, *each, compared) for each in estimates.values()], pd.Index(estimates, name="method")
+    learned = problem.sources[0].learned and not problem.effects
+    noise = None if learned else np.sqrt(pooling**2 @ np.nan_to_num(observed.variance[cells] * extent**2, posinf=0))
+    places = units.weights @ units.points[:, : columns.n_position]
+    merged = Observations.of(pooling @ truth, noise, problem.kind, merge @ mass, places)
+    merged = replace(merged, nugget=np.ones(len(merged))) if problem.effects else merged
+    sources, members = (
+        [problem.sources[0]._replace(spacing=spacing(places), biased=False)],
+        sparse.csc_array(by_cell > 0) * 1.0,
     )
+
+    def recovered(used: Columns) -> tuple[Array, Array]:
+        domain = InMemory(replace(units, points=units.points[:, : None if used.features else used.n_position]), used)
+        scenes = [Scene(domain, merged, np.arange(truth.shape[1]))]
+        field = fit(Problem(scenes, used, sources, problem.kind, problem.bounds, effects=problem.effects))[0]
+        question = OverRegions(lambda index: members[:, index], Request(problem.kind, np.empty(0), 0, 0, False), 1)
+        _, total, weight, std = (np.hstack(each) for each in zip(*sums_over(field, question, cells.size), strict=True))
+        weight = np.where(weight > 0, 1 if summed else weight, np.nan)
+        return total / weight, std / weight
+
+    estimates: dict[str, tuple[Array, Array | None]] = {"meanprocess": recovered(columns)}
+    if columns.position:
+        estimates["no covariates"] = recovered(columns.with_features(()))
+        estimates["interpolation"] = _interpolated(centres, normalised(merge * mass), merged.values) * extent, None
+    estimates["merged value" if columns.position else "no covariates"] = merged.values[groups] * extent, None
+    report = scores(truth, estimates, np.isfinite(merged.values[groups]))
     report.attrs["note"] = NOTE.format(cells.size, merge.shape[0])
     return report
 
@@ -87,7 +95,11 @@ def _interpolated(centres: Array, pooling: Matrix, merged: Array) -> Array:
     return np.column_stack([through(values) for values in merged.T])
 
 
-def _scores(truth: Array, mean: Array, std: Array | None, compared: Mask) -> dict[str, float]:
-    error = np.abs(mean - truth)[compared]
-    covered = np.nan if std is None else np.mean(error <= 1.645 * std[compared] + 1e-9 * np.abs(truth[compared]))
-    return {"rmse": float(np.sqrt(np.mean(error**2))), "mae": float(error.mean()), "coverage_90": float(covered)}
+def scores(truth: Array, estimates: dict[str, tuple[Array, Array | None]], compared: Mask) -> pd.DataFrame:
+    """A row for each estimate, which is a mean and perhaps its spread."""
+    rows = []
+    for mean, std in estimates.values():
+        error = np.abs(mean - truth)[compared]
+        covered = np.nan if std is None else np.mean(error <= 1.645 * std[compared] + 1e-9 * np.abs(truth[compared]))
+        rows.append({"rmse": np.sqrt(np.mean(error**2)), "mae": error.mean(), "coverage_90": covered})
+    return pd.DataFrame(rows, pd.Index(estimates, name="method"))

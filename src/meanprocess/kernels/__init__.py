@@ -8,6 +8,9 @@ from meanprocess.kernels._loop import Bags as Bags
 from meanprocess.kernels._loop import add_products as add_products
 from meanprocess.kernels._loop import slopes as slopes
 from meanprocess.kernels._nuclear import NuclearDominant as NuclearDominant
+from meanprocess.kernels._plain import from_plain as from_plain
+from meanprocess.kernels._plain import length_scale as length_scale
+from meanprocess.kernels._plain import to_plain as to_plain
 from meanprocess.kernels._stationary import Gaussian, Matern12, Matern32, Matern52
 from meanprocess.kernels._stationary import Stationary as Stationary
 

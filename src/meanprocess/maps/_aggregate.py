@@ -1,17 +1,21 @@
-"""A result's value over other regions."""
+"""A map's value over other regions and longer periods: from a fitted field's covariance, or from a result's draws."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from meanprocess._types import Array
+from meanprocess._types import Array, Indices, Matrix
+from meanprocess.downscaling import OverRegions, Request, WholeField, feature_sets, sums_over
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.geo import (
     Frame,
+    Overlap,
     Regions,
     Support,
     finest,
@@ -21,15 +25,17 @@ from meanprocess.geo import (
     overlap,
     with_known_width,
 )
-from meanprocess.maps._evidence import WHOLE
-from meanprocess.maps._result import REGION_DIMS, as_dataset, as_regions
-from meanprocess.maps._stored import chosen, estimates, read_stored
-from meanprocess.maps._survey import blocks
+from meanprocess.maps._domain import blocks
+from meanprocess.maps._problem import WHOLE, MapProblem
+from meanprocess.maps._result import REGION_DIMS, as_dataset, as_regions, attributes
+from meanprocess.maps._slices import are_dates
+from meanprocess.maps._stored import chosen, estimates, read_stored, restored
 
 _VALUES_AT_ONCE = 2**24
+MOST_REGIONS = 250_000
 
 
-def aggregate(result: Any, regions: Any, *, of: str | None = None) -> Any:
+def aggregate(result: Any, regions: Any = None, *, of: str | None = None, time: str | None = None) -> Any:
     """Sum or average a result over other regions, with a spread that respects the correlation of its errors.
 
     Means are weighted as they were in `downscale`; totals and counts are summed. A fine unit on a border is split
@@ -39,16 +45,19 @@ def aggregate(result: Any, regions: Any, *, of: str | None = None) -> Any:
     ----------
     result : Dataset or GeoDataFrame
         From `downscale` with `draws`, from which the spread is taken.
-    regions : GeoDataFrame, DataArray or Dataset
-        Polygons, or a grid, in any CRS.
+    regions : GeoDataFrame, DataArray or Dataset, optional
+        Polygons, or a grid, in any CRS. Without them, each fine unit is kept.
     of : str, optional
         One variable, such as `"cases_rate"`. By default the downscaled one, and its rate if it has one.
+    time : str, optional
+        Also average, or sum, over periods: a pandas frequency such as `"MS"` or `"YS"`, or `"all"`.
 
     Returns
     -------
     GeoDataFrame or Dataset
         Like `regions`, with the variables of `result`. A region with no fine unit in it is missing.
     """
+    result = restored(result)
     every = estimates(result)
     downscaled, names = every[0], every if of is None else [chosen(result, of)]
     kind = result.attrs.get("kind") or result[downscaled].attrs.get("kind")
@@ -59,32 +68,201 @@ def aggregate(result: Any, regions: Any, *, of: str | None = None) -> Any:
         )
     if f"{names[0]}_draws" not in result or np.size(_first(result[f"{names[0]}_draws"])) < 2:
         raise InputError(
-            "The spread of a sum depends on how errors go together. Downscale again with draws=200 (--draws)."
+            "The spread of a sum depends on how errors go together. Downscale again with draws=200 (--draws), or use MapModel.aggregate."
         )
     stored = read_stored(result)
-    frame = None if is_regions(regions) else finest(grid_variables(regions, "regions")).frame
-    cells = Regions.of(regions, "regions") if frame is None else with_known_width(frame.grid, stored.support)
-    weights = stored.variables.get(f"{downscaled}_weights")
-    variables = {}
+    like, periods = _like(result, regions, time), _Periods.of(stored.coords, time)
+    frame = _frame(like)
+    weights, variables = stored.variables.get(f"{downscaled}_weights"), {}
     for name in names:
         summed = kind != "mean" and name == downscaled
         source = [stored.variables[name], stored.variables[f"{name}_draws"]]
-        mean, draws, mass = _pooled(cells, stored.support, source, None if summed else weights, summed)
         others, plane = source[0].dims[:-2], REGION_DIMS if frame is None else frame.dims
-        found = {"": (mean, ()), "_std": (draws.std(axis=0, ddof=1), ()), "_draws": (draws, ("draw",))}
+        if regions is None:
+            mean, draws, mass = *source, weights
+        else:
+            found = _pooled(
+                _cells(regions, stored.support), stored.support, source, None if summed else weights, summed
+            )
+            mean, draws, mass = (
+                xr.Variable((*lead, *others, *plane), each)
+                for lead, each in zip(((), ("draw",), ()), found, strict=True)
+            )
+        mean, draws = (periods.reduce(each, summed) for each in (mean, draws))
+        parts = {"": mean, "_std": draws.std("draw", ddof=1, skipna=False), "_draws": draws}
         if f"{name}_quantiles" in stored.variables:
-            found["_quantiles"] = np.quantile(draws, stored.coords["quantile"].values, axis=0), ("quantile",)
-        for suffix, (values, lead) in found.items():
+            parts["_quantiles"] = draws.compute().quantile(stored.coords["quantile"].values, "draw", skipna=False)
+        for suffix, values in parts.items():
             attrs = getattr(stored.variables.get(name + suffix), "attrs", {})
-            variables[name + suffix] = _laid_out(xr.Variable((*lead, *others, *plane), values, attrs), frame)
-        if weights is not None and not summed:
-            variables[f"{downscaled}_weights"] = _laid_out(xr.Variable((*others, *plane), mass), frame)
+            variables[name + suffix] = _laid_out(xr.Variable(values.dims, values.data, attrs), frame)
+        if weights is not None and mass is not None and not summed:
+            variables[f"{downscaled}_weights"] = _laid_out(periods.reduce(mass, False), frame)
     pooled = (
-        as_regions(variables, stored.coords, regions) if frame is None else as_dataset(variables, stored.coords, frame)
+        as_regions(variables, periods.coords, like) if frame is None else as_dataset(variables, periods.coords, frame)
     )
     pooled.attrs |= {key: result.attrs[key] for key in ("source", "meanprocess_options") if key in result.attrs}
     pooled.attrs["kind"] = kind
     return pooled
+
+
+def _like(result: Any, regions: Any, time: str | None) -> Any:
+    if regions is None and time is None:
+        raise InputError("There is nothing to aggregate over. Give regions, time, or both.")
+    return result if regions is None else regions
+
+
+def _frame(like: Any) -> Frame | None:
+    return None if is_regions(like) else finest(grid_variables(like, "regions", bands=None)).frame
+
+
+def _cells(regions: Any, units: Support) -> Support:
+    frame = _frame(regions)
+    return Regions.of(regions, "regions") if frame is None else with_known_width(frame.grid, units)
+
+
+@dataclass(frozen=True, eq=False)
+class _Periods:
+    """The steps of `dim` in each period, and the coordinates that are left. With no `dim`, nothing is reduced."""
+
+    dim: Hashable | None
+    steps: list[Indices]
+    coords: dict[Hashable, xr.Variable]
+
+    @classmethod
+    def of(cls, coords: dict[Hashable, xr.Variable], time: str | None) -> _Periods:
+        if time is None:
+            return cls(None, [], coords)
+        axes = {name: coord for name, coord in coords.items() if coord.dims == (name,)}
+        dim = next((name for name, coord in axes.items() if are_dates(coord.to_index())), "time")
+        if dim not in axes:
+            raise InputError("The map has no dimension of time to aggregate over. Leave time out.")
+        rest = {name: coord for name, coord in coords.items() if dim not in coord.dims}
+        if time == "all":
+            return cls(dim, [np.arange(axes[dim].size)], rest)
+        # A table's dates are kept as text.
+        dates = pd.to_datetime(axes[dim].values).to_numpy() if axes[dim].dtype.kind == "U" else axes[dim].values
+        numbers = xr.DataArray(np.arange(dates.size), {dim: dates}, [dim]).sortby(dim)
+        try:
+            periods = {start: each.to_numpy() for start, each in numbers.resample({dim: time})}
+        except (ValueError, TypeError) as error:
+            raise InputError(
+                f"time is {time!r} ({error}). For a map with dates give a frequency such as 'MS', or 'all'."
+            ) from error
+        return cls(dim, list(periods.values()), rest | {dim: xr.Variable(dim, np.array(list(periods)))})
+
+    def each(self, variable: xr.Variable, reduce: Callable[[xr.Variable, Indices], xr.Variable]) -> xr.Variable:
+        if self.dim is None:
+            return variable
+        parts = [reduce(variable.isel({self.dim: steps}), steps) for steps in self.steps]
+        return (
+            xr.Variable.concat(parts, str(self.dim)).transpose(*variable.dims) if self.dim in self.coords else parts[0]
+        )
+
+    def reduce(self, variable: xr.Variable, summed: bool) -> xr.Variable:
+        """A period with a missing step is missing."""
+        return self.each(variable, lambda some, _: (some.sum if summed else some.mean)(self.dim, skipna=False))
+
+    def reduce_spread(self, std: xr.Variable, persistence: xr.Variable, summed: bool) -> xr.Variable:
+        """`persistence` is a root of the correlation between steps, along `__pattern`, short of an independent rest."""
+
+        def spread(some: xr.Variable, steps: Indices) -> xr.Variable:
+            own, dim = persistence.isel({self.dim: steps}), [self.dim]
+            common = xr.dot(xr.DataArray(own), xr.DataArray(some), dim=dim).variable
+            rest = (some**2 * (1 - (own**2).sum("__pattern")).clip(0, None)).sum(dim, skipna=False)
+            total = (rest + (common**2).sum("__pattern", skipna=False)) ** 0.5 / (1 if summed else steps.size)
+            return xr.Variable(total.dims, total.data)
+
+        return self.each(std, spread)
+
+
+@dataclass(frozen=True, eq=False)
+class _Shares:
+    """The regions' shares of the units with an index."""
+
+    overlap: Overlap
+    width: int
+
+    def __call__(self, index: Indices) -> Matrix:
+        rows, columns = np.divmod(index, self.width)
+        top, left, right = rows.min(), columns.min(), columns.max() + 1
+        return self.overlap.shares((slice(top, rows.max() + 1), slice(left, right)))[
+            :, (rows - top) * (right - left) + columns - left
+        ]
+
+
+def aggregate_field(
+    problem: MapProblem,
+    fields: Sequence[WholeField],
+    persistence: Callable[[], Array],
+    regions: Any,
+    time: str | None,
+    predict: Callable[[], Any],
+) -> Any:
+    """Errors in two slices are taken to be as alike over a region as they are at one unit."""
+    like, slices, kind = _like(problem.template, regions, time), problem.slices, fields[0].model.kind
+    frame, periods = (
+        problem.fine.frame if regions is None else _frame(regions),
+        _Periods.of(dict(slices.coords.variables), time),
+    )
+    stems, plane = ("", "_rate")[: 1 + (kind == "count")], REGION_DIMS if frame is None else frame.dims
+    if regions is None:
+        stored = read_stored(predict()).variables
+        found = {stem: (stored[problem.name + stem], stored[f"{problem.name}{stem}_std"]) for stem in stems}
+    else:
+        cells = _cells(regions, problem.fine.support)
+        found = {
+            stem: tuple(
+                xr.Variable((*slices.sizes, *plane), each.T.reshape(*slices.sizes.values(), *cells.shape))
+                for each in _summed(problem, fields, cells, bool(stem))
+            )  # type: ignore[misc]
+            for stem in stems
+        }
+    variables = {}
+    for stem, (mean, std) in found.items():
+        summed = kind != "mean" and not stem
+        if time is not None:
+            root = persistence()
+            std = periods.reduce_spread(
+                std, xr.Variable(("__pattern", *slices.sizes), root.reshape(-1, *slices.sizes.values())), summed
+            )
+        mean = periods.reduce(mean, summed)
+        for suffix, values in ((stem, mean), (f"{stem}_std", std.transpose(*mean.dims))):
+            variables[problem.name + suffix] = _laid_out(
+                xr.Variable(values.dims, values.data, attributes(problem, suffix, kind)), frame
+            )
+    return (
+        as_regions(variables, periods.coords, like) if frame is None else as_dataset(variables, periods.coords, frame)
+    )
+
+
+def _summed(problem: MapProblem, fields: Sequence[WholeField], cells: Support, rates: bool) -> tuple[Array, Array]:
+    """Each region's mean or sum, and its spread, of shape (n_regions, n_slices)."""
+    if cells.size > MOST_REGIONS:
+        raise InputError(
+            f"There are {cells.size:,} regions, and the limit is {MOST_REGIONS:,}. Crop them, or use draws."
+        )
+    units, kind = problem.fine.support, fields[0].model.kind
+    shares, (mean, std) = (
+        overlap(cells, units, ("regions", "fine")),
+        np.full((2, cells.size, problem.slices.size), np.nan),
+    )
+    request = Request.of(kind, None, None, 0, problem.reader.extrapolate)
+    n_sets = feature_sets(fields[0].domain.survey.homed.sum() * (1 + problem.slices.size / 30) + cells.size)
+    for field in fields:
+        for slices, total, weight, spread in sums_over(
+            field, OverRegions(_Shares(shares, units.shape[1]), request, n_sets, rates), cells.size
+        ):
+            weight = np.where(weight > 0, weight if kind == "mean" or rates else 1, np.nan)
+            mean[:, slices], std[:, slices] = total / weight, spread / weight
+    _check_cover(shares, cells, units, np.flatnonzero(np.isfinite(mean).any(axis=1)))
+    return mean, std
+
+
+def _check_cover(shares: Overlap, cells: Support, units: Support, touched: Indices) -> None:
+    if not touched.size:
+        raise no_overlap(cells, units, ("regions", "result"))
+    if (cut := touched[shares.covered(touched) < WHOLE]).size:
+        warn(f"{listing(cells.names(cut))} stick out of the result, and only the part inside is counted.")
 
 
 def _first(variable: Any) -> Any:
@@ -117,11 +295,7 @@ def _pooled(
         values = np.nan_to_num(np.concatenate([mean, draws])) * size
         totals += (share @ values.reshape(-1, share.shape[1]).T).reshape(totals.shape)
         mass += share @ size.T
-    touched = np.flatnonzero(mass.any(axis=1))
-    if not touched.size:
-        raise no_overlap(cells, units, ("regions", "result"))
-    if (cut := touched[shares.covered(touched) < WHOLE]).size:
-        warn(f"{listing(cells.names(cut))} stick out of the result, and only the part inside is counted.")
+    _check_cover(shares, cells, units, np.flatnonzero(mass.any(axis=1)))
     mass[mass == 0] = np.nan
     totals /= (mass / mass if summed else mass)[:, None]
     laid = np.moveaxis(totals, 0, -1).reshape(1 + n_draws, *slices, *cells.shape)

@@ -23,7 +23,7 @@ from meanprocess.geo import (
     with_coordinates,
 )
 
-_KEPT_ATTRIBUTES = ("units", "long_name", "standard_name")
+_KEPT_ATTRIBUTES = ("units", "long_name", "standard_name", "cell_methods")
 
 
 @dataclass(frozen=True, eq=False)

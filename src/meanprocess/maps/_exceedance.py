@@ -12,7 +12,7 @@ from scipy.special import ndtr
 
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.geo import is_regions
-from meanprocess.maps._stored import as_array, chosen, estimates
+from meanprocess.maps._stored import as_array, chosen, estimates, restored
 
 
 def exceedance(result: Any, threshold: float, *, of: str | None = None) -> Any:
@@ -34,6 +34,7 @@ def exceedance(result: Any, threshold: float, *, of: str | None = None) -> Any:
     DataArray or Series
         Named `<of>_exceedance`.
     """
+    result = restored(result)
     name = estimates(result)[0] if of is None else chosen(result, of)
     if not np.isscalar(threshold) or isinstance(threshold, str) or np.isnan(threshold):
         raise InputError(f"The threshold is {threshold!r}. Give a number.")

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from meanprocess.downscaling._options import MOST_CLASSES
+from meanprocess._types import Array
+from meanprocess.columns import label_text
+from meanprocess.downscaling import MOST_CLASSES, Feature
 from meanprocess.errors import InputError, listing, unknown
 from meanprocess.geo import (
     Frame,
@@ -18,26 +20,47 @@ from meanprocess.geo import (
     Regions,
     Support,
     Variable,
-    Window,
     as_numbers,
+    classes_in,
     finest,
     grid_variables,
     is_regions,
     onto_frame,
 )
 
+CLASS = "__class"
+
 
 class Layer(NamedTuple):
-    """How to read one variable. A label has `classes`: each stored code, by the class's own name."""
+    """How to read one variable. A label has `classes`: each stored code, by the class's own name.
+
+    One that came on a finer grid is stored as the `shares` of its classes, along a first axis.
+    """
 
     name: str
     packing: Packing
     classes: dict[Any, float] | None = None
+    shares: bool = False
+
+    @property
+    def feature(self) -> Feature:
+        return Feature(self.name, 0 if self.classes is None else max(len(self.classes), 1))
+
+    def columns(self, stored: Any) -> Array:
+        """Of shape (n_columns, n_rows, n_columns_of_the_map)."""
+        values = self.packing(stored)
+        if self.classes is None or self.shares:
+            return values if self.shares else values[None]
+        codes = np.array(list(self.classes.values()) or [np.nan])
+        return np.where(np.isnan(values), np.nan, values == codes[:, None, None])
 
 
 @dataclass(frozen=True, eq=False)
 class Fine:
-    """`arrays` has one for each of `layers`, and then one for `weights`. Their last two axes are the support's."""
+    """`arrays` has one for each of `layers`, and then one for `weights`. Their last two axes are the support's.
+
+    `past` has the past fields, if there are any, along its first.
+    """
 
     support: Support
     frame: Frame | None
@@ -45,26 +68,35 @@ class Fine:
     weights: Layer | None
     arrays: list[xr.DataArray]
     role: str
+    past: xr.DataArray | None = None
 
     @property
     def lazy(self) -> bool:
-        return any(array.chunks is not None for array in self.arrays)
+        return any(array is not None and array.chunks is not None for array in (*self.arrays, self.past))
 
     @property
     def size(self) -> int:
         return self.support.size
 
-    def stored(self, windows: Sequence[Window]) -> list[list[Any]]:
-        """Each window of each array, still chunked if it was."""
-        return [[array.variable[window].data for array in self.arrays] for window in windows]
+    @property
+    def classes(self) -> dict[str, list[Any] | None]:
+        """Each covariate's classes, or None for an amount."""
+        return {layer.name: None if layer.classes is None else list(layer.classes) for layer in self.layers}
 
 
 def read_fine(
-    source: Any, covariates: Sequence[str] | str | None, labels: Sequence[str] | str, weights: Any, role: str = "fine"
+    source: Any,
+    covariates: Sequence[str] | str | None,
+    labels: Sequence[str] | str,
+    weights: Any,
+    role: str = "fine",
+    known: Mapping[str, list[Any] | None] | None = None,
 ) -> Fine:
+    """A label that is among the `known` keeps those classes, in that order."""
+    known = known or {}
     chosen = None if covariates is None else _names(covariates)
     if is_regions(source):
-        return _from_regions(source, chosen, _names(labels), weights, role)
+        return _from_regions(source, chosen, _names(labels), weights, role, known)
     variables = _gathered(source, role)
     for name in [*(chosen or []), *_names(labels), *([weights] if isinstance(weights, str) else [])]:
         if name not in variables:
@@ -77,9 +109,13 @@ def read_fine(
     for name in sorted(variables) if chosen is None else chosen:
         data = variables[name].data
         labelled = name in _names(labels) or data.dtype.kind not in "biuf" or "flag_values" in data.attrs
-        data, classes = _coded(data, name) if labelled else (data, None)
-        data = onto_frame(Variable(data, variables[name].frame), frame, name, "label" if labelled else "mean")
-        layers.append(Layer(name, Packing.of(data), classes))
+        data, classes = _coded(data, name, role, known) if labelled else (data, None)
+        variable = Variable(data, variables[name].frame)
+        if shares := bool(classes and _is_finer(variable.frame, frame)):
+            data = onto_frame(variable, frame, name, "shares", list(classes.values()) if classes else None)
+        else:
+            data = onto_frame(variable, frame, name, "label" if labelled else "mean")
+        layers.append(Layer(name, Packing.of(data), classes, shares))
         arrays.append(data)
     if weights is None:
         return Fine(frame.grid, frame, layers, None, arrays, role)
@@ -89,24 +125,22 @@ def read_fine(
     return Fine(frame.grid, frame, layers, Layer("weights", Packing.of(data)), [*arrays, data], role)
 
 
-def read_onto(source: Any, fine: Fine, weights: Any) -> Fine:
-    """The same covariates on another map, with their classes in the same order."""
-    names = [layer.name for layer in fine.layers]
-    onto = read_fine(source, names, [layer.name for layer in fine.layers if layer.classes is not None], weights, "onto")
-    layers = []
-    for fitted, layer in zip(fine.layers, onto.layers, strict=True):
-        if (fitted.classes is None) != (layer.classes is None):
-            raise InputError(
-                f"{layer.name!r} is a label in onto, but an amount in fine. Name it in labels, or convert it."
-            )
-        if fitted.classes is not None and layer.classes is not None:
-            if new := [each for each in layer.classes if each not in fitted.classes]:
-                raise InputError(
-                    f"{layer.name!r} of onto has the classes {listing(new)}, which fine lacks. Merge or mask them."
-                )
-            layer = layer._replace(classes={each: layer.classes.get(each, np.nan) for each in fitted.classes})
-        layers.append(layer)
-    return replace(onto, layers=layers)
+def read_again(source: Any, known: Mapping[str, list[Any] | None], weights: Any, role: str) -> Fine:
+    """The covariates that a model was fitted to, on another map."""
+    offered = list(source.columns) if is_regions(source) else list(_gathered(source, role))
+    if lacking := [name for name in known if name not in offered]:
+        raise InputError(
+            f"{role} lacks the covariates {listing(lacking)}, which the model was fitted with; it has "
+            f"{listing(offered)}. Add them, or rename them."
+        )
+    return read_fine(source, list(known), [name for name in known if known[name] is not None], weights, role, known)
+
+
+def _is_finer(frame: Frame, other: Frame) -> bool:
+    own, theirs = (
+        each.grid.areas(tuple(slice(n // 2, n // 2 + 1) for n in each.grid.shape))[0] for each in (frame, other)
+    )  # type: ignore[arg-type]
+    return bool(own < 0.9 * theirs)
 
 
 def read_mediator(given: Any, coarse: Any) -> Fine:
@@ -154,26 +188,42 @@ def _like(weights: Any, first: Variable) -> Variable:
     return Variable(xr.DataArray(as_numbers(weights, "The weights"), dims=frame.layout), frame)
 
 
-def _coded(data: xr.DataArray, name: str) -> tuple[xr.DataArray, dict[Any, float]]:
+def _coded(
+    data: xr.DataArray, name: str, role: str, known: Mapping[str, list[Any] | None]
+) -> tuple[xr.DataArray, dict[Any, float]]:
     """A label as numbers, with its classes."""
     if data.dtype.kind not in "biuf":
         codes, names = pd.factorize(data.to_numpy().ravel(), sort=True)
         data = data.copy(data=np.where(codes < 0, np.nan, codes).reshape(data.shape)).drop_attrs(deep=False)
-        classes = {each: float(code) for code, each in enumerate(names)}
+        classes = {label_text(each): float(code) for code, each in enumerate(names)}
     else:
-        stored = (
-            data.data if data.chunks is None else data.data.ravel().map_blocks(np.unique, dtype=data.dtype).compute()
-        )
-        values = np.unique(Packing.of(data)(np.unique(stored)))
-        classes = {value: value for value in values[np.isfinite(values)].tolist()}
+        classes = {label_text(value): value for value in classes_in(data, name)}
     if len(classes) > MOST_CLASSES:
         raise InputError(
             f"{name!r} has {len(classes)} classes, and the limit is {MOST_CLASSES}. Merge some, or leave it out."
         )
-    return data, classes
+    if name not in known:
+        return data, classes
+    if (fitted := known[name]) is None:
+        raise InputError(
+            f"{name!r} is a label in {role}, but was fitted as an amount. Name it in labels, or convert it."
+        )
+    if new := [each for each in classes if each not in fitted]:
+        raise InputError(
+            f"{name!r} of {role} has the classes {listing(new)}, which the fit lacked. Merge or mask them."
+        )
+    # A class that is absent gets a code that nothing has.
+    return data, {each: classes.get(each, -1e30 * (1 + place)) for place, each in enumerate(fitted)}
 
 
-def _from_regions(table: Any, chosen: list[str] | None, labels: list[str], weights: Any, role: str) -> Fine:
+def _from_regions(
+    table: Any,
+    chosen: list[str] | None,
+    labels: list[str],
+    weights: Any,
+    role: str,
+    known: Mapping[str, list[Any] | None],
+) -> Fine:
     columns = table.columns.drop(table.geometry.name)
     if chosen is None:
         raise InputError(
@@ -195,7 +245,7 @@ def _from_regions(table: Any, chosen: list[str] | None, labels: list[str], weigh
             ):
                 column = pd.Series(as_numbers(column, f"Column {name!r} of {role}"))
             else:
-                data, classes = _coded(xr.DataArray(column.to_numpy(object)[:, None], dims=dims), name)
+                data, classes = _coded(xr.DataArray(column.to_numpy(object)[:, None], dims=dims), name, role, known)
         if classes is None:
             data = xr.DataArray(as_numbers(column, f"Column {name!r} of {role}")[:, None], dims=dims)
         layers.append(Layer(name, Packing(), classes))

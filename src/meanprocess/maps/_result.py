@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -9,17 +10,16 @@ import numpy as np
 import xarray as xr
 
 from meanprocess._types import Array, Indices
-from meanprocess.downscaling._options import Request
+from meanprocess.downscaling import Piece, Request
 from meanprocess.geo import Frame, Window
-from meanprocess.maps._coarse import Coarse
+from meanprocess.maps._domain import blocks
 from meanprocess.maps._fine import Fine
-from meanprocess.maps._sheets import Piece
-from meanprocess.maps._survey import blocks
+from meanprocess.maps._problem import MapProblem
 
 REGION_DIMS = ("__row", "__column")
 _CHUNK_VALUES = 2**22
 _SUFFIXES = [rate + part for rate in ("", "_rate") for part in ("", "_std", "_quantiles", "_draws")]
-_SUFFIXES += ["_weights", "_unsupported"]
+_SUFFIXES += ["_weights", "_unsupported", "_bias"]
 # Attributes that would be wrong on anything built afresh.
 _STALE = ("bounds", "climatology", "_FillValue", "actual_range")
 
@@ -36,7 +36,7 @@ class Canvas:
         height, width = rows.stop - rows.start, columns.stop - columns.start
         arrays = {key: np.full((size, self.n_slices, height, width), np.nan) for key, size in self.outputs.items()}
         for piece in pieces:
-            row, column = np.divmod(piece.flat, self.shape[1])
+            row, column = np.divmod(piece.index, self.shape[1])
             row, column = self.order[0][row] - rows.start, self.order[1][column] - columns.start
             inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
             for key, values in piece.outputs.items():
@@ -72,34 +72,37 @@ class Canvas:
         }
 
 
-def build_result(
-    scenes: Sequence[dict[str, Any]],
-    order: Sequence[Hashable],
-    coarse: Coarse,
-    fine: Fine,
-    source: Any,
-    request: Request,
-) -> Any:
-    """`order` is that of the other dimensions, as the scenes and their slices follow each other."""
-    plane = fine.frame.dims if fine.frame else REGION_DIMS
-    variables = {}
+def joined(
+    painted: Sequence[tuple[Indices, dict[str, Any]]], blank: Canvas, n_slices: int, lazy: bool
+) -> dict[str, Any]:
+    """One array for each output, from those of some slices. `blank` paints one slice, for any that are left."""
+    if len(painted) == 1 and painted[0][0].size == n_slices:
+        return painted[0][1]
+    slices = np.concatenate([each for each, _ in painted])
+    places, parts = np.full(n_slices, slices.size), [arrays for _, arrays in painted]
+    places[slices] = np.arange(slices.size)
+    parts += [blank.paint_later([], []) if lazy else blank.paint([])] * (slices.size < n_slices)
+    return {key: np.concatenate([part[key] for part in parts], axis=1)[:, places] for key in blank.outputs}
+
+
+def build_result(outputs: dict[str, Any], problem: MapProblem, fine: Fine, source: Any, request: Request) -> Any:
+    plane, sizes, variables = fine.frame.dims if fine.frame else REGION_DIMS, problem.slices.sizes, {}
     for suffix, size in request.outputs.items():
-        values = scenes[0][suffix] if len(scenes) == 1 else np.concatenate([scene[suffix] for scene in scenes], axis=1)
         lead = (
             {"quantile": size} if suffix.endswith("_quantiles") else {"draw": size} if suffix.endswith("_draws") else {}
         )
-        shape = (*lead.values(), *(coarse.sizes[dim] for dim in order), *fine.support.shape)
-        variable = xr.Variable(
-            (*lead, *order, *plane), values.reshape(shape), _attributes(coarse, suffix, request.kind)
-        )
-        variables[coarse.name + suffix] = variable.transpose(
-            *lead, *coarse.sizes, *(fine.frame.layout if fine.frame else plane)
-        )
-    coords = dict(coarse.slices.variables)
+        values = outputs[suffix].reshape(*lead.values(), *sizes.values(), *fine.support.shape)
+        variable = xr.Variable((*lead, *sizes, *plane), values, attributes(problem, suffix, request.kind))
+        variables[problem.name + suffix] = variable.transpose(..., *(fine.frame.layout if fine.frame else plane))
+    coords = dict(problem.slices.coords.variables)
     if request.quantiles.size:
-        coords["quantile"] = xr.Variable("quantile", request.quantiles, {"long_name": "probability of lying below"})
+        coords["quantile"] = xr.Variable(
+            "quantile", request.quantiles, {"long_name": "probability of lying below", "units": "1"}
+        )
     if request.draws:
-        coords["draw"] = xr.Variable("draw", np.arange(request.draws, dtype=np.int32), {"standard_name": "realization"})
+        coords["draw"] = xr.Variable(
+            "draw", np.arange(request.draws, dtype=np.int32), {"standard_name": "realization", "units": "1"}
+        )
     return as_dataset(variables, coords, fine.frame) if fine.frame else as_regions(variables, coords, source)
 
 
@@ -141,12 +144,19 @@ def plain_steps(coord: xr.Variable) -> list[Any]:
     return list(coord.to_numpy().tolist()) if coord.dtype.kind in "iuf" else [str(step) for step in coord.to_index()]
 
 
-def _attributes(coarse: Coarse, suffix: str, kind: str) -> dict[str, Any]:
-    attrs, title = dict(coarse.attrs), coarse.attrs.get("long_name", coarse.name)
+def attributes(problem: MapProblem, suffix: str, kind: str) -> dict[str, Any]:
+    attrs, title = dict(problem.attrs), problem.attrs.get("long_name", problem.name)
+    # What was done along other dimensions, such as `time: maximum`, still holds.
+    methods = re.sub(
+        r"((area|lat\w*|lon\w*|[xy]): )+\w+( where \w+)?( \([^)]*\))? ?", "", attrs.pop("cell_methods", "")
+    ).strip()
     if suffix == "_weights":
         return {"long_name": "weight of each unit in a mean"}
     if suffix == "_unsupported":
-        return {"long_name": f"lack of support for {title} at this value of the mediator", "units": "1"}
+        return {"long_name": f"lack of support for {title} at these covariates", "units": "1"}
+    if suffix.startswith("_bias"):
+        units = {"units": attrs["units"]} if "units" in attrs else {}
+        return {"long_name": f"bias of coarse map {suffix[6:]}".strip() + f" in {title}"} | units
     if suffix.startswith("_rate"):
         attrs, title, kind = {}, f"{title} per unit of weight", "mean"
     if suffix.endswith("_std"):
@@ -155,10 +165,10 @@ def _attributes(coarse: Coarse, suffix: str, kind: str) -> dict[str, Any]:
             attrs["standard_name"] += " standard_error"
         return attrs
     if suffix in ("", "_rate"):
-        attrs["ancillary_variables"] = f"{coarse.name}{suffix}_std"
+        attrs["ancillary_variables"] = f"{problem.name}{suffix}_std"
     what = "quantiles of " if suffix.endswith("_quantiles") else "draws of " if suffix.endswith("_draws") else ""
     return attrs | {
         "long_name": what + title,
         "kind": kind,
-        "cell_methods": f"area: {'mean' if kind == 'mean' else 'sum'}",
+        "cell_methods": f"{methods} area: {'mean' if kind == 'mean' else 'sum'}".strip(),
     }

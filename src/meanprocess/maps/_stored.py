@@ -11,6 +11,7 @@ import xarray as xr
 
 from meanprocess.errors import InputError, listing, unknown
 from meanprocess.geo import Regions, Support, grid_variables, is_regions
+from meanprocess.io import gathered
 from meanprocess.maps._result import REGION_DIMS
 
 
@@ -20,6 +21,11 @@ class Stored(NamedTuple):
     support: Support
     variables: dict[str, xr.Variable]
     coords: dict[Hashable, xr.Variable]
+
+
+def restored(result: Any) -> Any:
+    """A table that was read from a file holds its draws as text, or as a column for each."""
+    return gathered(result) if is_regions(result) else result
 
 
 def estimates(result: Any) -> list[str]:

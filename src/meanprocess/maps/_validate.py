@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,21 +10,20 @@ import numpy as np
 import pandas as pd
 
 from meanprocess._threads import threads
-from meanprocess._types import Seed
-from meanprocess.downscaling._bags import read_table_problem
-from meanprocess.downscaling._model import evenly
-from meanprocess.downscaling._options import Request
-from meanprocess.downscaling._problem import Problem
-from meanprocess.downscaling._validation import one_scale_up
-from meanprocess.errors import InputError
-from meanprocess.maps._downscale import read_maps
-from meanprocess.maps._evidence import WHOLE, check_fit, observe
-from meanprocess.maps._in_memory import MOST_UNITS
-from meanprocess.maps._reader import Reader
-from meanprocess.maps._scenes import scenes_of
-from meanprocess.maps._survey import survey
+from meanprocess._types import Array, Seed
+from meanprocess.downscaling import Request, compact_groups, one_scale_up, read_table_problem, scores
+from meanprocess.errors import InputError, MeanprocessWarning
+from meanprocess.geo import as_numbers, position
+from meanprocess.maps._map_model import MapModel
+from meanprocess.maps._problem import Data, MapProblem, Options, Unstated, read_problem
+from meanprocess.maps._stations import coordinates, readings_table, slices_of_rows
 
-_MOST_SLICES = 4
+NOTE = (
+    "Measured at {} stations, each hidden with its neighbours, in {} folds. The errors include the stations' own, and "
+    "the map is better than this near a station."
+)
+_FOLDS, _GROUPS_A_FOLD, _FEWEST_STATIONS = 5, 4, 6
+_MEAN = Unstated("mean")
 
 
 def validate(
@@ -34,17 +34,21 @@ def validate(
     value: str | None = None,
     covariates: Sequence[str] | str | None = None,
     labels: Sequence[str] | str = (),
-    kind: str = "mean",
+    kind: str = _MEAN,
     weights: Any = None,
     bounds: Sequence[float | None] | None = None,
     noise: Any = 0.0,
+    stations: Any = None,
+    history: Any = None,
+    bias: Any = "auto",
     random_state: Seed = 0,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
-    """Merge the coarse cells into larger ones, downscale back to them, and report the error.
+    """Check the method where there is no fine truth. The arguments are those of `downscale`.
 
-    This measures one scale up. It shows whether the covariates help, not how large the fine errors are.
-    The arguments are those of `downscale`; of several slices, up to four are used.
+    With stations, groups of them are hidden in turn and predicted. Without, the first map's cells are merged into
+    larger ones and recovered, in up to four slices: that shows whether the covariates help, not how large the fine
+    errors are.
 
     Parameters
     ----------
@@ -54,27 +58,51 @@ def validate(
     Returns
     -------
     DataFrame
-        `rmse`, `mae` and `coverage_90` for meanprocess, beside no covariates and interpolation.
+        `rmse`, `mae` and `coverage_90` for meanprocess, beside the product alone and the stations alone, or beside
+        no covariates and interpolation.
     """
-    seed = Request.of(kind, None, None, random_state, False).seed
+    Request.of(kind, None, None, random_state, False)
     with threads(n_jobs):
         if bags is not None:
             x = fine if covariates is None else fine[[covariates] if isinstance(covariates, str) else list(covariates)]
-            table = read_table_problem(x, bags, coarse, None, weights, labels, kind, bounds, noise, placed=True)
-            return one_scale_up(table.problem, table.bags.values, table.quantity, seed)
-        cells, units, quantity = read_maps(coarse, fine, value, covariates, labels, kind, weights, bounds, noise)
-        if units.size > MOST_UNITS:
-            raise InputError(f"Validation takes up to {MOST_UNITS:,} fine units. Crop the maps to a typical part.")
-        units, slices = scenes_of(cells, units)[0][0]
-        slices, reader, whole = (
-            slices[evenly(slices.size, _MOST_SLICES)],
-            Reader.of(cells.support, units, False),
-            [units.support.whole],
+            return one_scale_up(
+                read_table_problem(x, bags, coarse, None, weights, labels, kind, bounds, noise, placed=True).problem
+            )
+        if history is not None and stations is None:
+            raise InputError("Merged cells have no history. Give stations, or hold some dates out of it and compare.")
+        data, options = (
+            Data(coarse, fine, stations, history),
+            Options(value, covariates, labels, kind, weights, bounds, noise, bias),
         )
-        found = survey(reader, units)
-        check_fit(cells, reader, found)
-        problem = Problem(
-            reader.read(whole, units.stored(whole)).units, reader.roles, observe(cells, slices, quantity, found)[0]
-        )
-        values = np.where(found.covered[:, None] >= WHOLE, cells.values[:, slices], np.nan)
-        return one_scale_up(problem, values, quantity.of_slices(slices), seed)
+        problem = read_problem(data, options)
+        return one_scale_up(problem.problem) if stations is None else _at_stations(problem, data, options)
+
+
+def _at_stations(problem: MapProblem, data: Data, options: Options) -> pd.DataFrame:
+    table, fine = readings_table(data.stations, problem.name, problem.fine)[0], problem.fine
+    places = position(*coordinates(table, fine, "stations"), fine.support.crs, fine.support.angular)
+    used = np.isfinite(places[:, 0]) & (slices_of_rows(table, problem.slices, "stations")[:, 0] >= 0)
+    table, (distinct, site) = table[used], np.unique(places[used], axis=0, return_inverse=True)
+    if len(distinct) < _FEWEST_STATIONS:
+        raise InputError(f"Validation hides stations, so it needs {_FEWEST_STATIONS}, but there are {len(distinct)}.")
+    fold = compact_groups(distinct, max(1, len(distinct) // (_FOLDS * _GROUPS_A_FOLD)))[site] % _FOLDS
+    model = MapModel(**options._replace(value=problem.name)._asdict())
+
+    def hidden(coarse: Any, history: Any, with_stations: bool) -> tuple[Array, Array]:
+        found = np.full((2, len(table)), np.nan)
+        for own in [fold == number for number in np.unique(fold)] if with_stations else [fold >= 0]:
+            model.fit(coarse, data.fine, stations=table[~own] if with_stations else None, history=history)
+            found[:, own] = model.at(table[own], readings=with_stations).to_numpy().T
+        return found[0], found[1]
+
+    with warnings.catch_warnings():
+        # Reading the whole problem has given every warning once.
+        warnings.simplefilter("ignore", MeanprocessWarning)
+        estimates: dict[str, tuple[Array, Array | None]] = {"meanprocess": hidden(data.coarse, data.history, True)}
+        if data.coarse is not None:
+            estimates["product alone"] = hidden(data.coarse, data.history, False)
+            estimates["stations alone"] = hidden(None, None, True)
+    compared = np.isfinite([mean for mean, _ in estimates.values()]).all(axis=0)
+    report = scores(as_numbers(table[problem.name], "The readings"), estimates, compared)
+    report.attrs["note"] = NOTE.format(len(distinct), np.unique(fold).size)
+    return report

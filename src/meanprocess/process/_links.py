@@ -4,34 +4,41 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtr
 
 from meanprocess._types import Array
 
-# So far out that a link gives its bound exactly.
-ON_THE_BOUND = 800.0
 # Values nearer a bound than this share of their scale are fitted as if they were this near, or they would be outliers.
 _MARGIN = 0.02
 _NODES, _WEIGHTS = hermegauss(7)
 _WEIGHTS /= _WEIGHTS.sum()
+# No normal value lies this many standard deviations out.
+_FAR = 9.0
 
 
 @dataclass(frozen=True)
 class Link:
     """The identity, for a quantity with no bounds. Every link is increasing.
 
-    `scale` is how near the values typically lie to the nearer bound.
+    `scale` is how near the values typically lie to the nearer bound. Where a method takes a `std`, f is normal;
+    with None it is certain.
     """
 
     low: float = -np.inf
     high: float = np.inf
     scale: float = 1.0
 
+    @property
+    def bounded(self) -> bool:
+        return bool(np.isfinite(self.low) or np.isfinite(self.high))
+
+    @property
+    def step(self) -> float:
+        """A change in f that is large near a bound."""
+        return 1.0
+
     def __call__(self, latent: Array) -> Array:
         return latent
-
-    def slope(self, latent: Array) -> Array:
-        return np.ones_like(latent)
 
     def inverse(self, values: Array) -> Array:
         return values
@@ -40,20 +47,102 @@ class Link:
         """The values, moved a little off the bounds."""
         return values.clip(self.low + _MARGIN * self.scale, self.high - _MARGIN * self.scale)
 
+    def slope(self, latent: Array, std: Array | None = None) -> Array:
+        """E g′(f)."""
+        return np.ones_like(latent)
+
     def mean(self, latent: Array, std: Array | None) -> Array:
-        """E g(f) for a normal f. No `std` is a certain f."""
+        """E g(f)."""
         return latent
 
     def std(self, latent: Array, std: Array) -> Array:
-        """The standard deviation of g(f) for a normal f."""
+        """The standard deviation of g(f)."""
         return std
 
 
-class _Curved(Link):
-    def mean(self, latent: Array, std: Array | None) -> Array:
+class Censored(Link):
+    """f itself, cut off at the bounds, so that values can sit on one, as rain does on zero.
+
+    >>> Censored(0.0).mean(np.array([0.0, 5.0]), np.array([1.0, 0.0])).round(3)
+    array([0.399, 5.   ])
+    """
+
+    @property
+    def step(self) -> float:
+        return self.scale
+
+    def __call__(self, latent: Array) -> Array:
+        return latent.clip(self.low, self.high)
+
+    def inside(self, values: Array) -> Array:
+        return values
+
+    def _reach(self, latent: Array, std: Array, bound: float) -> Array:
+        """How many standard deviations above f a bound lies."""
+        if np.isinf(bound):
+            return np.asarray(np.sign(bound) * _FAR)
+        gap = bound - latent
+        return np.asarray((gap / np.maximum(std, np.abs(gap) / _FAR + 1e-300)).clip(-_FAR, _FAR))
+
+    def slope(self, latent: Array, std: Array | None = None) -> Array:
         if std is None:
-            return self(latent)
+            return np.asarray((latent > self.low) & (latent < self.high), np.float64)
+        return np.asarray(ndtr(-self._reach(latent, std, self.low)) - ndtr(-self._reach(latent, std, self.high)))
+
+    def mean(self, latent: Array, std: Array | None) -> Array:
+        mean = self(latent)
+        for bound, sign in ((self.low, 1), (self.high, -1)):
+            if std is not None and np.isfinite(bound):
+                gap = np.abs(self._reach(latent, std, bound))
+                mean = mean + sign * std * np.where(gap < _FAR - 1e-9, _density(gap) - gap * ndtr(-gap), 0)
+        return self(mean)
+
+    def std(self, latent: Array, std: Array) -> Array:
+        a, b = self._reach(latent, std, self.low), self._reach(latent, std, self.high)
+        below, above = ndtr(a), ndtr(-b)
+        first = a * below + b * above + _density(a) - _density(b)
+        second = a**2 * below + b**2 * above + 1 - below - above + a * _density(a) - b * _density(b)
+        return np.asarray(std * np.sqrt((second - first**2 - 1e-13).clip(min=0)))
+
+
+def _density(z: Array) -> Array:
+    return np.asarray(np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
+
+
+class Exponential(Link):
+    """A rate of events."""
+
+    def __call__(self, latent: Array) -> Array:
+        return np.exp(latent)
+
+    def inverse(self, values: Array) -> Array:
+        return np.log(values.clip(min=1e-300))
+
+    def slope(self, latent: Array, std: Array | None = None) -> Array:
+        return self.mean(latent, std)
+
+    def mean(self, latent: Array, std: Array | None) -> Array:
+        return np.exp(latent if std is None else latent + std**2 / 2)
+
+    def std(self, latent: Array, std: Array) -> Array:
+        return np.asarray(self.mean(latent, std) * np.sqrt(np.expm1(std**2)))
+
+
+class _Smooth(Link):
+    """Its moments come by quadrature."""
+
+    def _slope(self, latent: Array) -> Array:
+        raise NotImplementedError
+
+    def slope(self, latent: Array, std: Array | None = None) -> Array:
+        if std is None:
+            return self._slope(latent)
+        return np.asarray(sum(w * self._slope(latent + node * std) for node, w in zip(_NODES, _WEIGHTS, strict=True)))
+
+    def mean(self, latent: Array, std: Array | None) -> Array:
         centre = self(latent)
+        if std is None:
+            return centre
         lift = sum(weight * (self(latent + node * std) - centre) for node, weight in zip(_NODES, _WEIGHTS, strict=True))
         return np.asarray(np.clip(centre + lift, self.low, self.high))
 
@@ -63,7 +152,7 @@ class _Curved(Link):
         return np.asarray(np.sqrt(sum(squares)))
 
 
-class Softplus(_Curved):
+class Softplus(_Smooth):
     """Exponential within `scale` of its one bound, and linear beyond, so that extrapolation cannot explode."""
 
     @property
@@ -75,7 +164,7 @@ class Softplus(_Curved):
         gap = np.maximum(sign * latent, 0) + np.log1p(np.exp(-np.abs(latent)))
         return np.asarray(bound + sign * self.scale * gap)
 
-    def slope(self, latent: Array) -> Array:
+    def _slope(self, latent: Array) -> Array:
         return np.asarray(self.scale * expit(self._side[1] * latent))
 
     def inverse(self, values: Array) -> Array:
@@ -84,28 +173,34 @@ class Softplus(_Curved):
         return np.asarray(sign * (gap + np.log(-np.expm1(-gap))))
 
 
-class Logistic(_Curved):
+class Logistic(_Smooth):
     """Between two bounds."""
 
     def __call__(self, latent: Array) -> Array:
         return np.asarray(self.low * expit(-latent) + self.high * expit(latent)).clip(self.low, self.high)
 
-    def slope(self, latent: Array) -> Array:
+    def _slope(self, latent: Array) -> Array:
         return np.asarray((self.high - self.low) * expit(latent) * expit(-latent))
 
     def inverse(self, values: Array) -> Array:
         return np.asarray(logit(((values - self.low) / (self.high - self.low)).clip(1e-300, 1 - 1e-16)))
 
 
-def link_for(low: float, high: float, values: Array) -> Link:
+LINKS = {link.__name__: link for link in (Link, Censored, Exponential, Softplus, Logistic)}
+
+
+def link_for(low: float, high: float, values: Array, *, censored: bool | None = None) -> Link:
     """The link that suits these bounds, either of which may be infinite, and the finite values seen within them.
 
-    >>> link_for(0.0, 1.0, np.array([0.2, 0.9]))(np.array([-ON_THE_BOUND, 0.0, ON_THE_BOUND]))
-    array([0. , 0.5, 1. ])
+    Unless told, it is censored if a value all but touches a bound, and otherwise bends smoothly away from them.
+
+    >>> [type(link_for(0.0, 1.0, np.array([lowest, 0.9]))).__name__ for lowest in (0.2, 0.0)]
+    ['Logistic', 'Censored']
     """
     if np.isinf(low) and np.isinf(high):
         return Link()
-    scale = float(np.minimum(values - low, high - values).mean())
-    if np.isfinite(low) and np.isfinite(high):
-        return Logistic(low, high, scale or (high - low) / 2)
-    return Softplus(low, high, scale or 1.0)
+    gaps = np.minimum(values - low, high - values)
+    scale = float(gaps.mean()) or ((high - low) / 2 if np.isfinite(high - low) else 1.0)
+    if gaps.min() < 1e-3 * scale if censored is None else censored:
+        return Censored(low, high, scale)
+    return (Logistic if np.isfinite(high - low) else Softplus)(low, high, scale)

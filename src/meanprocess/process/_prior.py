@@ -38,8 +38,9 @@ class Process:
         split = theta.size - len(self.noise_scales)
         return replace(self, kernel=self.kernel.with_theta(theta[:split]), noise_scales=tuple(np.exp(theta[split:])))
 
-    def condition(self, at: Embeddings, values: Array, noise: Noise) -> Posterior:
-        factor = self._factor(at, noise)
+    def condition(self, at: Embeddings, values: Array, noise: Noise, gram: Array | None = None) -> Posterior:
+        """`gram` is the embeddings' covariance, where the caller has it already."""
+        factor = self._factor(at, noise, gram)
         return Posterior(self.kernel, self.mean, at, factor.solve(self._residual(at, values)), factor.whitener)
 
     def evidence(self, at: Embeddings, values: Array, noise: Noise, count: float | None = None) -> tuple[float, Array]:
@@ -48,18 +49,23 @@ class Process:
         `count` is the number of slices by default. With `count=1` and Z a root of E[zzᵀ], this is an expected evidence.
         """
         factor, residual = self._factor(at, noise), self._residual(at, values).reshape(len(at), -1)
-        count = residual.shape[1] if count is None else count
-        alpha = factor.solve(residual)
-        slope = (alpha @ alpha.T - count * factor.inverse) / 2
+        evidence, _, slope = normal_evidence(factor, residual, residual.shape[1] if count is None else count)
         gradient = [inner_gradient(self.kernel, at, None, slope), noise.gradient(self.noise_scales, slope)]
-        return log_density(residual, alpha, factor.logdet, count), np.concatenate(gradient)
+        return evidence, np.concatenate(gradient)
 
     def _residual(self, at: Embeddings, values: Array) -> Array:
         return np.asarray((values.T - self.mean * at.apply(np.ones(len(at.points)))).T) if self.mean else values
 
-    def _factor(self, at: Embeddings, noise: Noise) -> DenseFactor:
+    def _factor(self, at: Embeddings, noise: Noise, gram: Array | None = None) -> DenseFactor:
         error = noise.covariance(self.noise_scales, len(at))
-        return DenseFactor(inner(self.kernel, at) + (np.diag(error) if error.ndim == 1 else error))
+        gram = inner(self.kernel, at) if gram is None else gram
+        return DenseFactor(gram + (np.diag(error) if error.ndim == 1 else error))
+
+
+def normal_evidence(factor: DenseFactor, residual: Array, count: float) -> tuple[float, Array, Array]:
+    """The log evidence of the columns of `residual`; S⁻¹ times them; and the evidence's slope in S."""
+    alpha = factor.solve(residual)
+    return log_density(residual, alpha, factor.logdet, count), alpha, (alpha @ alpha.T - count * factor.inverse) / 2
 
 
 def log_density(residual: Array, alpha: Array, logdet: float, count: float) -> float:

@@ -1,7 +1,7 @@
 """The one search for hyperparameters."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from scipy.optimize import minimize
@@ -10,9 +10,23 @@ from meanprocess._threads import thread_map, threads
 from meanprocess._types import Array
 from meanprocess.embeddings import Embeddings
 from meanprocess.process._noise import Noise
-from meanprocess.process._prior import Process
 
-AnyProcess = TypeVar("AnyProcess", bound=Process)
+
+class Learnable(Protocol):
+    """A process, or a model that holds one. `evidence` takes one batch, and gives its value and gradient."""
+
+    @property
+    def theta(self) -> Array: ...
+
+    @property
+    def bounds(self) -> Array: ...
+
+    def with_theta(self, theta: Array) -> Self: ...
+
+    def evidence(self, *batch: Any, **options: Any) -> tuple[float, Array]: ...
+
+
+AnyProcess = TypeVar("AnyProcess", bound=Learnable)
 
 
 class Batch(NamedTuple):
@@ -46,7 +60,7 @@ def maximize(
 
 @threads()
 def learn(
-    process: AnyProcess, batches: Sequence[Batch], *, spread: Array | float = np.inf, tolerance: float = 0.01
+    process: AnyProcess, batches: Sequence[tuple[Any, ...]], *, spread: Array | float = np.inf, tolerance: float = 0.01
 ) -> tuple[AnyProcess, float]:
     """Fit a process to independent batches of observations, and give the log evidence reached.
 

@@ -44,7 +44,7 @@ class VariationalProcess(Process):
 
     landmarks: Array = field(kw_only=True)
 
-    def condition(self, at: Embeddings, values: Array, noise: Noise) -> Posterior:
+    def condition(self, at: Embeddings, values: Array, noise: Noise, gram: Array | None = None) -> Posterior:
         span, _, factor = self._project(at, noise)
         whitener = span.factor.whitener
         reduction = covariance_root(np.eye(len(whitener)) - factor.core.inverse).T @ whitener

@@ -12,11 +12,13 @@ from scipy import sparse
 
 from meanprocess._types import Array, Indices
 from meanprocess.columns import Encoder, as_frame
-from meanprocess.downscaling._mediation import Mediator
-from meanprocess.downscaling._options import MOST_CLASSES, checked_bounds, is_learned
-from meanprocess.downscaling._problem import Problem
-from meanprocess.downscaling._quantity import Quantity
-from meanprocess.downscaling._units import Roles, Units
+from meanprocess.downscaling._domain import InMemory
+from meanprocess.downscaling._fit import Problem, Scene
+from meanprocess.downscaling._mediation import Mediator, warn_of_shift
+from meanprocess.downscaling._observations import Observations, Source, checked_values, without_wild
+from meanprocess.downscaling._options import MOST_CLASSES, checked_bounds, checked_kind, is_learned
+from meanprocess.downscaling._tiles import spacing
+from meanprocess.downscaling._units import Columns, Feature, Units
 from meanprocess.errors import InputError, listing, unknown, warn
 
 MOST_ROWS, MOST_BAGS, MOST_COLUMNS = 20_000_000, 200_000, 300
@@ -53,9 +55,9 @@ class Covariates:
         return [each for each in zip(self.encoder.names, self.encoder.groups, strict=True) if each[0] not in self.place]
 
     @property
-    def roles(self) -> Roles:
-        classes = [len(self.encoder.classes.get(name, ())) for name, _ in self._others]
-        return Roles.of([[0, 1], [2]] if self.place else [], classes, individuals=True)
+    def columns(self) -> Columns:
+        features = [Feature(str(name), len(self.encoder.classes.get(name, ()))) for name, _ in self._others]
+        return Columns(3 * bool(self.place), tuple(features), individuals=True)
 
     def __call__(self, frame: pd.DataFrame) -> Array:
         encoded = self.encoder(frame, "x")
@@ -76,7 +78,7 @@ class Bags:
     of_row: Indices
     size: Array
     values: Array
-    mediator: Mediator | None
+    mediator: Array | None
 
     @classmethod
     def of(cls, frame: pd.DataFrame, bags: Any, z: Any, mediator: Any, weights: Any) -> Bags:
@@ -122,7 +124,7 @@ class Bags:
     def units(self, points: Array) -> Units:
         counted = np.flatnonzero(self.size)
         mass = sparse.csr_array((self.size[counted], (self.of_row[counted], counted)), (self.labels.size, len(points)))
-        return Units(points, mass, self.of_row)
+        return replace(Units.of(points, mass, self.of_row), size=self.size)
 
     def per_bag(self, given: Any, what: str) -> Array:
         if np.ndim(given) == 0 and not isinstance(given, Mapping):
@@ -133,9 +135,7 @@ class Bags:
 class TableProblem(NamedTuple):
     covariates: Covariates
     bags: Bags
-    quantity: Quantity
     problem: Problem
-    amounts: Array
 
 
 def read_table_problem(
@@ -151,23 +151,37 @@ def read_table_problem(
     *,
     placed: bool,
 ) -> TableProblem:
-    frame = as_frame(x, "x")
+    frame, kind = as_frame(x, "x"), checked_kind(kind, mediator is not None)
+    if kind == "count" and weights is None:
+        raise InputError("Counts need the number at risk in each row. Give it as weights (weights= or --weights).")
     if not isinstance(x, pd.Series | pd.DataFrame):
         # Rows with no index pair up by position.
         bags, weights = (each.reset_index(drop=True) if hasattr(each, "iloc") else each for each in (bags, weights))
     covariates = Covariates.fit(frame, [labels] if isinstance(labels, str) else labels, placed)
     table = Bags.of(frame, bags, z, mediator, weights)
     units, error = table.units(covariates(frame)), None if is_learned(noise) else table.per_bag(noise, "The noise")
-    quantity = Quantity.of(
-        table.values, "z", lambda rows: listing(table.labels[rows]), kind, checked_bounds(bounds), error
-    )
-    observed, amounts = quantity.observe(table.values, units.mass.sum(axis=1))
+    domain = InMemory(units, covariates.columns)
+
+    def names(rows: Indices) -> str:
+        return f"the bags {listing(table.labels[rows])}"
+
+    values, limits = checked_values(table.values, "z", names, kind, checked_bounds(bounds), error)
+    observed = Observations.of(values, error, kind, domain.survey.mass, domain.survey.centres)
     if observed.seen.sum() == 1:
         warn("Only one bag has a value, which says nothing about variation: the result is flat, and so is its spread.")
-    # Bags differ in ways that no covariate shows. That part is learned as noise, and given back to the fitted rows.
-    observed = replace(observed, doubt=np.ones(len(table.values)))
+    observed = replace(observed if kind == "count" else without_wild(observed, "z", names), nugget=np.ones(len(values)))
+    linking = None
+    if table.mediator is not None:
+        filled = domain.survey.mass > 0
+        linking = Mediator(table.mediator, filled, np.flatnonzero(filled))
+        observed = replace(observed, unsupported=linking.unsupported(observed.seen))
+        warn_of_shift(observed.unsupported, domain.survey.homed, "rows")
+    source = Source("z", spacing(observed.centres[domain.survey.mass > 0]), learned=True)
+    # Bags differ in ways that no covariate shows. Unless their values are in doubt, that is part of the answer.
+    effects = error is not None and bool((domain.survey.mass > 0)[observed.seen].all())
+    scene = Scene(domain, observed, np.arange(1), linking)
     return TableProblem(
-        covariates, table, quantity, Problem(units, covariates.roles, observed, table.mediator), amounts
+        covariates, table, Problem([scene], covariates.columns, [source], kind, limits, effects=effects)
     )
 
 
@@ -216,10 +230,10 @@ def _numbers(column: pd.Series, what: str) -> Array:
         raise InputError(f"{what} must hold numbers ({error}). Correct it.") from error
 
 
-def _mediator(frame: pd.DataFrame, labels: pd.Index) -> Mediator:
+def _mediator(frame: pd.DataFrame, labels: pd.Index) -> Array:
     if (lacking := labels.difference(frame.dropna().index, sort=False)).size:
         raise InputError(
             f"The mediator is missing for the bags {listing(lacking)}. Give it for every bag of x and of z."
         )
     frame = frame.reindex(labels)[sorted(frame.columns, key=str)]
-    return Mediator(Encoder.fit(frame, "the mediator")(frame))
+    return Encoder.fit(frame, "the mediator")(frame)

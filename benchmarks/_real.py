@@ -1,0 +1,89 @@
+"""Real fine fields to coarsen: those that constants are chosen on, and others that they are judged on."""
+
+from typing import NamedTuple
+
+import rioxarray
+import xarray as xr
+from _fields import cell_means, cloud_top
+
+BANDS = ["blue", "green", "red", "nir", "swir1", "swir2"]
+
+
+class Case(NamedTuple):
+    truth: xr.DataArray
+    covariates: xr.Dataset
+    side: int
+
+    @classmethod
+    def of(cls, data, name, covariates, side):
+        data = data[[name, *covariates]][{dim: slice(size // side * side) for dim, size in data[name].sizes.items()}]
+        data = data.astype(float).where(data.to_dataarray().notnull().all("variable"))
+        blank = {"flat": 0 * data[name]}
+        return cls(data[name], data[covariates] if covariates else xr.Dataset(blank), side)
+
+    @property
+    def coarse(self):
+        return cell_means(self.truth, self.side)
+
+
+def raster(path, names):
+    image = rioxarray.open_rasterio(path, masked=True).drop_attrs(deep=False).astype(float)
+    data = image.assign_coords(band=names).to_dataset("band")
+    return data.rename(y="lat", x="lon") if image.rio.crs.is_geographic else data
+
+
+def _united_states(grids, names):
+    layers = [raster(grids / f"prism_us_{name}.tif", [name]) for name in names]
+    return xr.merge(layers, join="override", compat="override")
+
+
+def held_out(folder):
+    """No constant was chosen with an eye on these."""
+    grids = folder / "grids"
+    temperature, covariates, _ = cloud_top(grids)
+    yield "cloud-top temperature", Case.of(covariates.assign(ttop=temperature), "ttop", ["orog", "land"], 18)
+    forecast = xr.load_dataset(grids / "gfs_forecast.nc")
+    yield "outgoing radiation", Case.of(forecast, "olr", ["orog", "clt", "cl_high", "pwat"], 6)
+    california = raster(grids / "prism_california.tif", ["tmin", "dew_point", "rain", "elevation"])
+    yield "dew point", Case.of(california, "dew_point", ["elevation"], 12)
+    yield "night temperature", Case.of(california, "tmin", ["elevation"], 12)
+    for month in ("july", "nov"):
+        layers = {f"{month}_bt_kelvin": ["bt"], f"{month}_optical_dn": BANDS, "dem": ["elevation"]}
+        scene = xr.merge(
+            [raster(grids / f"landsat_{name}.tif", each) for name, each in layers.items()], compat="override"
+        )
+        yield f"Landsat, {month}", Case.of(scene.coarsen(y=2, x=2).mean(), "bt", [*BANDS, "elevation"], 10)
+    yield "dew point, US", Case.of(_united_states(grids, ["dew_point", "elevation"]), "dew_point", ["elevation"], 9)
+
+
+def training(folder):
+    """Other variables, places and sensors, on which the constants are chosen."""
+    forecast = xr.load_dataset(folder / "grids" / "gfs_forecast.nc")
+    yield "air temperature", Case.of(forecast, "t2m", ["orog", "land"], 6)
+    yield "skin temperature", Case.of(forecast, "tsfc", ["orog", "land", "albedo_sfc", "clt"], 4)
+    yield "precipitable water", Case.of(forecast, "pwat", ["orog", "t2m"], 6)
+    yield "reflected sunlight", Case.of(forecast, "albedo_sfc", ["land", "t2m", "orog"], 6)
+    yield "total cloud", Case.of(forecast, "clt", ["cl_low", "cl_high", "pwat"], 4)
+    yield "sea-level pressure", Case.of(forecast, "psl", ["orog", "land"], 6)
+    rain = _united_states(folder / "grids", ["rain", "elevation"])
+    yield "rain, Rockies", Case.of(rain.isel(lat=slice(60, 260), lon=slice(240, 480)), "rain", ["elevation"], 10)
+    yield "rain, Appalachia", Case.of(rain.isel(lat=slice(220, 400), lon=slice(900, 1140)), "rain", ["elevation"], 12)
+    olinda = raster(folder / "as-found" / "L7_ETMs.tif", BANDS)
+    yield "Olinda, swir1", Case.of(olinda.coarsen(y=2, x=2, boundary="trim").mean(), "swir1", BANDS[:4], 8)
+    yield "Olinda, nir", Case.of(olinda[{"y": slice(180), "x": slice(180)}], "nir", ["red", "green", "swir2"], 10)
+    wide = olinda.assign(swir2=olinda.swir2.rolling(y=5, x=5, center=True, min_periods=1).mean())
+    wide = wide.coarsen(y=2, x=2, boundary="trim").mean()
+    yield "Olinda, blurred swir2", Case.of(wide, "swir2", BANDS[:4], 10)
+    britain = xr.load_dataset(folder / "as-found" / "tmean_1910_1910.nc", decode_times=False).tmean[0]
+    britain = xr.DataArray(britain.values, {"y": britain.y.values, "x": britain.x.values}, name="tmean")
+    yield "British temperature", Case.of(britain.to_dataset(), "tmean", [], 10)
+    terrain = xr.load_dataset(folder / "stations" / "colorado_monthly.nc").dem.to_dataset()
+    yield "Colorado's terrain", Case.of(terrain, "dem", [], 8)
+    cloud = xr.load_dataset(folder / "as-found" / "ecmwf_cloud.nc").isel(time=0, drop=True)
+    cloud = cloud.rename(latitude="lat", longitude="lon").isel(lat=slice(40, 200), lon=slice(300))
+    yield "middle cloud", Case.of(cloud, "mcc", ["lcc", "hcc"], 10)
+    south = xr.load_dataset(folder / "as-found" / "bcsd_obs_1999.nc").rename(latitude="lat", longitude="lon")
+    south = south.isel(time=6, drop=True).assign(january=south.tas.isel(time=0, drop=True))
+    yield "July, from January", Case.of(south, "tas", ["january"], 5)
+    chile = xr.load_dataset(folder / "stations" / "valparaiso_grids.nc")
+    yield "rain, Chile", Case.of(chile.assign(rain=chile.chirps.sum("time", skipna=False)), "rain", ["dem"], 4)

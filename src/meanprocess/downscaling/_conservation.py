@@ -1,0 +1,171 @@
+"""The constraint that fine values reproduce every exact coarse one."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from meanprocess._types import Array, Indices, Mask, Matrix
+from meanprocess.downscaling._observations import alike_columns
+from meanprocess.downscaling._units import normalised
+from meanprocess.process import Censored, Link
+
+# So far out that every link gives its bound exactly.
+_ON_THE_BOUND = 1e30
+_MOST_STEPS, _MOST_INNER_STEPS = 80, 12
+
+
+def _solver(response: Matrix) -> Any:
+    # The ridge lets cells repeat, or nest, as long as they agree.
+    return splu(sparse.csc_array(response + 1e-9 * sparse.eye_array(response.shape[0])))
+
+
+def contradictions(shared: Matrix, values: Array, exact: Mask) -> Indices:
+    """The exact cells whose values no fine field can reproduce together, given the mass that they share."""
+    clashing, totals = np.zeros(len(values), bool), shared.sum(axis=1)
+    for slices in alike_columns(exact):
+        cells = np.flatnonzero(exact[:, slices[0]])
+        if cells.size:
+            wanted, response = values[np.ix_(cells, slices)], shared[cells][:, cells] / totals[cells, None]
+            missed = np.abs(response @ _solver(response).solve(wanted) - wanted)
+            allowed = 1e-3 * np.nanstd(values[:, slices], axis=0) + 1e-6 * np.abs(wanted).max(axis=0)
+            clashing[cells] |= (missed > allowed).any(axis=1)
+    return np.flatnonzero(clashing)
+
+
+class Newton:
+    """Damped Newton steps that bring cells' means of g(f) to their `goal`. `radius` is a first limit on a step in f."""
+
+    def __init__(self, link: Link, goal: Array, radius: Array) -> None:
+        self.link, self.goal, self.radius = link, goal, np.broadcast_to(radius, goal.shape)
+        self._last: Array = np.zeros(goal.shape)
+
+    def __call__(self, reached: Array, smooth: bool) -> tuple[Array, Array]:
+        """The miss to make up, and the damping to add to the slope."""
+        miss, low, high = self.goal - reached, self.link.low, self.link.high
+        if smooth:
+            # Towards a bound the mean falls exponentially, so the miss is measured in logs.
+            gaps = [(np.abs(self.goal - end), np.abs(reached - end)) for end in (low, high) if np.isfinite(end)]
+            gaps = [(wanted.clip(min=1e-100), found.clip(min=1e-100)) for wanted, found in gaps]
+            distance = sum(np.abs(np.log(wanted / found)) for wanted, found in gaps)
+            miss = np.sign(miss) * distance / sum(1 / found for _, found in gaps)
+        turn = np.sign(miss) * np.sign(self._last)
+        self.radius, self._last = self.radius * np.where(turn < 0, 0.5, np.where(turn > 0, 1.5, 1)), miss
+        return miss, np.abs(miss) / self.radius + 1e-200
+
+    def keep(self, fields: Mask) -> None:
+        self.goal, self.radius, self._last = (each[:, fields] for each in (self.goal, self.radius, self._last))
+
+
+class Constraint:
+    """Shifts in f, one for each of some cells, which a unit takes by its share in each."""
+
+    def __init__(self, mass: Matrix) -> None:
+        self.weights, self.shares, self._totals = normalised(mass), normalised(mass.T), mass.sum(axis=1)[:, None]
+        self._coupled = np.diff(self.shares.indptr).max(initial=0) > 1
+
+    @cached_property
+    def _linear(self) -> Any:
+        return _solver(self.weights @ self.shares)
+
+    def shifts(self, miss: Array, slope: Array | None = None, damping: Array | float = 1e-200) -> Array:
+        """Those that move each cell's mean by `miss`, where the link has this `slope` at each unit."""
+        if slope is None:
+            return np.asarray(self._linear.solve(miss)) if self._coupled else miss
+        diagonal = self.weights @ slope + damping
+        shift = miss / diagonal
+        if not self._coupled:
+            return np.asarray(shift)
+        # Conjugate gradients for all fields at once. The system is symmetric in the metric of the cells' masses.
+        direction, shift, left = shift, np.zeros_like(shift), miss
+        size = np.sum(self._totals * left * direction, axis=0)
+        for _ in range(_MOST_INNER_STEPS):
+            moved = self.weights @ (slope * (self.shares @ direction)) + (damping + 1e-6 * diagonal) * direction
+            length = size / np.sum(self._totals * direction * moved, axis=0).clip(min=1e-300)
+            shift, left = shift + length * direction, left - length * moved
+            size, last = np.sum(self._totals * left**2 / diagonal, axis=0), size
+            direction = left / diagonal + size / last.clip(min=1e-300) * direction
+        return np.asarray(shift)
+
+    def meet(self, latent: Array, std: Array | None, link: Link, goal: Array, scale: Array) -> Array:
+        """`latent`, of shape (n_units, n_fields), shifted until each cell's mean of E g(f) is its `goal`."""
+        if not link.bounded:
+            for _ in range(1 + 2 * self._coupled):
+                latent = latent + self.shares @ self.shifts(goal - self.weights @ latent)
+            return latent
+        latent, active = latent.copy(), np.arange(latent.shape[1])
+        tolerance = 1e-11 * (np.abs(goal).max(axis=0) + link.scale)
+        far = np.abs(goal - self.weights @ link.mean(latent, std)) * link.step / link.scale
+        newton, smooth = (
+            Newton(link, goal, scale + far + 1e-9 * link.step),
+            std is not None or type(link) is not Censored,
+        )
+        for _ in range(_MOST_STEPS):
+            reached = self.weights @ link.mean(latent[:, active], None if std is None else std[:, active])
+            unsettled = np.abs(newton.goal - reached).max(axis=0) > tolerance[active]
+            if not unsettled.any():
+                break
+            active = active[unsettled]
+            newton.keep(unsettled)
+            miss, damping = newton(reached[:, unsettled], smooth)
+            slope = link.slope(latent[:, active], None if std is None else std[:, active])
+            latent[:, active] += self.shares @ self.shifts(miss, slope, damping)
+        return latent
+
+
+class Conservation:
+    """The exact `values`, of shape (n_cells, n_slices), of cells that some units fill whole."""
+
+    def __init__(self, mass: Matrix, values: Array, exact: Mask, link: Link, scale: Array) -> None:
+        self.mass, self.values, self.exact, self.link, self.scale = mass, values, exact, link, scale
+        # A mean on a bound puts all of its cell there.
+        self._pins = [
+            (exact & (values == end), sign) for end, sign in ((link.low, -1), (link.high, 1)) if np.isfinite(end)
+        ]
+        free = exact & (values != link.low) & (values != link.high)
+        sets = [(slices, np.flatnonzero(free[:, slices[0]])) for slices in alike_columns(free)]
+        self.constraints = [(slices, cells, Constraint(mass[cells])) for slices, cells in sets if cells.size]
+
+    def pin(self, latent: Array, std: Array) -> None:
+        for cells, sign in self._pins:
+            units = self.mass.T @ cells.astype(np.float64) > 0
+            latent[units], std[units] = sign * _ON_THE_BOUND, 0
+
+    def meet(self, latent: Array, std: Array | None) -> None:
+        """Shift `latent` in place. It has shape (n_units, n_slices, n_fields), and `std` (n_units, n_slices)."""
+        count = latent.shape[2]
+        for slices, cells, constraint in self.constraints:
+            goal, scale = np.repeat(self.values[np.ix_(cells, slices)], count, 1), np.repeat(self.scale[slices], count)
+            fields, width = latent[:, slices].reshape(len(latent), -1), None if std is None else std[:, slices]
+            latent[:, slices] = constraint.meet(fields, width, self.link, goal, scale).reshape(len(latent), -1, count)
+
+    def narrowed(self, latent: Array, std: Array, errors: Array) -> Array:
+        """The spread of f that is left once its cell's mean of g(f) is known.
+
+        Behind a link that mean leans on the units where g is steep. `errors`, of shape (n_units, n_samples), is a
+        fixed sample of standardised errors, which shows how those units go together.
+        """
+        errors = errors / np.sqrt(np.sum(errors**2, axis=1, keepdims=True)).clip(min=1e-30)
+        slopes, left = self.link.slope(latent, std), std.copy()
+        for slices, _, constraint in self.constraints:
+            for each in slices:
+                own, slope = std[:, [each]] * errors, slopes[:, [each]]
+                shifts = constraint.weights @ (slope * own) / (constraint.weights @ slope).clip(min=1e-200)
+                own -= constraint.shares @ shifts
+                left[:, each] = np.sqrt(np.einsum("ij,ij->i", own, own)) * (std[:, each] > 0)
+        return left
+
+    def misses(self, mean: Array) -> str | None:
+        """Bounds can make neighbours irreconcilable: one unit cannot be both all cloud and all clear."""
+        misses = np.where(self.exact, np.abs(normalised(self.mass) @ mean - self.values), 0)
+        missed = int((misses > 1e-3 * np.abs(self.values[self.exact]).max(initial=1e-300)).any(axis=1).sum())
+        if not missed:
+            return None
+        return (
+            f"{missed:,} coarse values are missed by up to {misses.max():.2g}, because they share fine units with "
+            "cells on or near a bound. Use finer units, or ones that nest in the cells."
+        )

@@ -1,0 +1,205 @@
+"""What a fitted field makes of each covariate and each source, found by asking it about nudged units."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from meanprocess._types import Array, Indices
+from meanprocess.downscaling._driver import Part, WholeField
+from meanprocess.downscaling._options import Request
+from meanprocess.downscaling._questions import Values, bias_suffixes, collected, covariance_root, loose
+from meanprocess.downscaling._tiles import evenly
+from meanprocess.downscaling._units import Columns, Feature, cell_means
+from meanprocess.kernels import length_scale
+
+_TILES, _UNITS, _SLICES, _BINS = 24, 1200, 6, 10
+COLUMNS = ["role", "share", "slope", "slope_std", "length_scale", "acts", "bias", "gain", "noise", "worth"]
+
+
+class Curve(NamedTuple):
+    """A covariate's accumulated local effect at some values, or a label's effect by class, about its average."""
+
+    values: Array
+    effect: Array
+    std: Array
+
+
+class _Sample(NamedTuple):
+    """Some units, and what each would be if it were like its cell."""
+
+    points: Array
+    flat: Array
+    home: Indices
+    past: Array
+    flat_past: Array
+
+
+def _sampled(count: int, part: Part) -> _Sample:
+    units, usable = part.units, np.flatnonzero(part.own & np.isfinite(part.units.points).all(axis=1))
+    # A step that shares no factor with a grid's width lands everywhere in its cells.
+    some = (
+        usable[np.unique((np.arange(count) * 0.6180339887 % 1 * usable.size).astype(np.intp))]
+        if usable.size
+        else usable
+    )
+    flat, home = cell_means(units.weights, units.points)[units.home[some]], units.home[some]
+    truth = part.field.residuals.observations.past_truth[home]
+    return _Sample(
+        units.points[some], np.where(np.isnan(flat), units.points[some], flat), part.rows[home], units.past[some], truth
+    )
+
+
+class Explanation:
+    """`offered` has every covariate that was given, used or not."""
+
+    def __init__(self, field: WholeField, offered: Columns) -> None:
+        telling = np.flatnonzero(field.residuals.scale > 0) if field.residuals.scale.any() else np.arange(1)
+        self.field, self.offered = field.of_slices(telling[evenly(telling.size, _SLICES)]), offered
+        chunks = self.field.chunks(1, homes=self.field.sample(_TILES))
+        parts = self.field.ask(partial(_sampled, -(-_UNITS // len(chunks))), chunks)
+        self.sample = _Sample(*map(np.concatenate, zip(*parts, strict=True)))
+        columns = field.model.columns
+        self.used: dict[str, list[tuple[Feature, list[int]]]] = {}
+        for feature, group in zip(columns.features, columns.groups, strict=True):
+            if field.model.scaling.factor[group].any():
+                self.used.setdefault(feature.name, []).append((feature, group))
+        self.slopes: dict[str, tuple[float, float]] = {}
+        self.curves = {name: self._curve(name) for name in self.used}
+
+    def _ask(self, points: Array, past: Array | None = None, field: WholeField | None = None) -> dict[str, Array]:
+        """The outputs at copies of the sample, of shape (n_copies, n_units, n_slices)."""
+        field, sample, copies = field or self.field, self.sample, len(points) // len(self.sample.home)
+        onto = loose(
+            field, points, np.tile(sample.home, copies), np.tile(sample.past, (copies, 1)) if past is None else past
+        )
+        request = Request("mean", np.empty(0), 0, 0, True, tuple(bias_suffixes(field.model).values()))
+        pieces = field.ask(Values(request, np.empty((0, field.slices.max() + 1))), field.chunks(4, onto), onto)
+        return {key: each.reshape(copies, len(sample.home), -1) for key, each in collected(pieces, len(points)).items()}
+
+    def _sums(self, points: Array, weights: Array) -> tuple[Array, Array]:
+        """Weighted sums over copies of the sample, averaged over the slices, and their spreads."""
+        sample, copies = self.sample, len(points) // len(self.sample.home)
+        onto = loose(self.field, points, np.tile(sample.home, copies), np.tile(sample.past, (copies, 1)))
+        root = covariance_root(self.field, sparse.csr_array(weights), 1, onto).mean(axis=1)
+        return weights @ self._ask(points)[""].mean(axis=2).ravel(), np.linalg.norm(root, axis=1)
+
+    def _curve(self, name: str) -> Curve:
+        (feature, group), points, count = self.used[name][0], self.sample.points, len(self.sample.home)
+        if feature.classes:
+            copies = np.tile(points, (feature.classes, 1))
+            copies[:, group] = np.repeat(np.eye(feature.classes), count, axis=0)
+            weights = np.repeat(np.eye(feature.classes) - points[:, group].mean(axis=0), count, axis=1) / count
+            return Curve(np.arange(float(feature.classes)), *self._sums(copies, weights))
+        scaling, values = self.field.model.scaling, points[:, group[0]]
+        # A typical step inside a cell, which is what the fine map is made of. The surroundings move along.
+        step = float(np.clip(scaling.within[group[0]], 0.1, 0.5) / scaling.factor[group[0]])
+        nudge = np.isin(np.arange(points.shape[1]), [own[0] for _, own in self.used[name]]) * step / 2
+        edges = np.unique(np.quantile(values, np.linspace(0, 1, _BINS + 1)))
+        edges = edges if edges.size > 1 else edges[0] + np.array([-step, step]) / 2
+        inside = np.searchsorted(edges[1:-1], values) == np.arange(edges.size - 1)[:, None]
+        rises = np.diff(edges)[:, None] * inside / inside.sum(axis=1, keepdims=True).clip(min=1)
+        accumulated = np.vstack([np.zeros(count), np.cumsum(rises, axis=0)])
+        weights = np.vstack([np.full(count, 1 / count), accumulated - accumulated.mean(axis=0)]) / step
+        sums, stds = self._sums(np.vstack([points + nudge, points - nudge]), np.hstack([weights, -weights]))
+        self.slopes[name] = float(sums[0]), float(stds[0])
+        return Curve(edges, sums[1:], stds[1:])
+
+    def _shares(self) -> dict[str, float]:
+        """Each one's share of the variation inside cells: what is lost when it is replaced by its cell's mean."""
+        sample, n_position = self.sample, self.field.model.columns.n_position
+        parts = {"position": list(range(n_position))} | {
+            name: [c for _, own in each for c in own] for name, each in self.used.items()
+        }
+        copies = [
+            np.where(np.isin(np.arange(sample.points.shape[1]), own), sample.flat, sample.points)
+            for own in parts.values()
+        ]
+        pasts = [sample.past] * (len(copies) + 1)
+        if self.field.record:
+            parts["history"], copies, pasts = [], [*copies, sample.points], [*pasts, sample.flat_past]
+        means = self._ask(np.vstack([sample.points, *copies]), np.vstack(pasts))[""]
+        details = (means[0] - means[1:]).reshape(len(parts), -1)
+        shares = (details @ details.sum(axis=0)).clip(min=0)
+        return dict(zip(parts, shares / (shares.sum() or np.nan), strict=True))
+
+    def _length(self, column: int) -> float:
+        model = self.field.model
+        lengths = np.array([length_scale(member.process.kernel, column) for member in model.members])
+        return (
+            float(1 / (model.shares @ (1 / lengths) or 1e-300) / model.scaling.factor[column])
+            if np.isfinite(lengths).any()
+            else np.inf
+        )
+
+    def table(self, distance_unit: float) -> pd.DataFrame:
+        """`distance_unit` is the length of one unit of position, in those that the user is told."""
+        model, shares = self.field.model, self._shares()
+        rows: dict[str, dict[str, object]] = {
+            "position": {
+                "role": "position",
+                "share": shares["position"],
+                "length_scale": self._length(0) * distance_unit,
+            }
+        }
+        for name in dict.fromkeys([*(feature.name for feature in self.offered.features), *self.used]):
+            row: dict[str, object] = {
+                "role": "covariate",
+                "share": shares.get(name, 0.0),
+                "acts": _acts([each for each, _ in self.used.get(name, [])]),
+            }
+            if name in self.slopes:
+                row |= dict(
+                    zip(("slope", "slope_std"), self.slopes[name], strict=True),
+                    length_scale=self._length(self.used[name][0][1][0]),
+                )
+            elif name not in self.used:
+                row["slope"] = 0.0
+            rows[name] = row
+        if "history" in shares and model.history:
+            length = model.history.length / model.scaling.factor[0] * distance_unit
+            rows["history"] = {"role": "history", "share": shares["history"], "length_scale": length}
+        for name, row in self._sources().items():
+            rows[f"{name} (source)" if name in rows else name] = row
+        return pd.DataFrame(list(rows.values()), pd.Index(rows, name="name"), COLUMNS)
+
+    def _sources(self) -> dict[str, dict[str, object]]:
+        model, residuals, found = self.field.model, self.field.residuals, self._ask(self.sample.points)
+        observed, rows = residuals.observations, {}
+        for number, source in enumerate(model.sources):
+            own = (observed.source == number)[:, None] & np.isfinite(residuals.standard)
+            if not own.any():
+                continue
+            without = replace(
+                self.field, residuals=replace(residuals, standard=np.where(own, np.nan, residuals.standard))
+            )
+            without.__dict__["layout"] = self.field.layout
+            alone = np.count_nonzero(own) == np.isfinite(residuals.standard).sum()
+            wider = np.inf if alone else np.nanmean(self._ask(self.sample.points, field=without)["_std"] ** 2)
+            terms = [n for n, term in enumerate(model.error_terms) if term.source == number and term.kernel is None]
+            learned = model.shares @ [sum(member.process.noise_scales[n] for n in terms) for member in model.members]
+            noise = (residuals.variance + learned * observed.nugget[:, None]) * residuals.scale**2
+            suffix = bias_suffixes(model).get(number)
+            rows[source.name] = {
+                "role": "stations" if source.stations else "source",
+                "bias": float(np.nanmean(found[suffix])) if suffix else 0.0,
+                "gain": float(model.shares @ [member.gains[number] for member in model.members]),
+                "noise": float(np.sqrt(noise[own].mean())),
+                "worth": float(np.clip(1 - np.nanmean(found["_std"] ** 2) / (wider or np.inf), 0, 1)),
+            }
+        return rows
+
+
+def _acts(features: list[Feature]) -> str:
+    ways = [
+        f"through its surroundings, over {each.width:.2g} pixels" if each.role == "surroundings"
+        else f"through a footprint of {each.width:.2g} pixels" if each.width
+        else "directly"
+        for each in features
+    ]  # fmt: skip
+    return "; ".join(ways) or "not used"

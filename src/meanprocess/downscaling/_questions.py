@@ -1,0 +1,263 @@
+"""What can be asked of a field: its values for every unit, at given sites, and summed over regions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import KDTree
+
+from meanprocess._types import Array, Indices, Mask, Matrix
+from meanprocess.downscaling._amounts import Shares, summarise
+from meanprocess.downscaling._domain import InMemory
+from meanprocess.downscaling._driver import Part, WholeField
+from meanprocess.downscaling._errors import Draws
+from meanprocess.downscaling._field import Estimate
+from meanprocess.downscaling._model import Model
+from meanprocess.downscaling._options import Request
+from meanprocess.downscaling._units import Columns, Units, normalised
+from meanprocess.kernels import FEATURE_COUNT
+
+# A covariance is the mean over up to so many sets of random features, as long as each has about this many units.
+_MOST_FEATURE_SETS, _UNITS_A_COVARIANCE = 8, 60_000
+_NUMBERS_AT_ONCE = 2**26
+
+
+class Piece(NamedTuple):
+    """Outputs by suffix, of shape (n_units, n_slices, n_values), for the units with this `index`."""
+
+    index: Indices
+    outputs: dict[str, Array]
+
+
+def bias_suffixes(model: Model) -> dict[int, str]:
+    """The output that holds each biased source's bias: the first is `_bias`, and the rest go by their place."""
+    numbers = [number for number, source in enumerate(model.sources) if source.biased or source.corrected]
+    return {number: "_bias" if number == numbers[0] else f"_bias_{number + 1}" for number in numbers}
+
+
+def _shares(part: Part, request: Request) -> Shares:
+    amounts = part.field.residuals.observations.amounts
+    amounts = np.where(False if part.kept is None else part.kept[:, None], amounts, np.nan)
+    return Shares(part.units.mass, part.units.size, amounts, request)
+
+
+def _finished(part: Part, estimate: Estimate, request: Request) -> dict[str, Array]:
+    if request.kind == "mean":
+        return summarise(estimate, request)
+    shares = _shares(part, request)
+    return shares.totals(estimate) if request.kind == "total" else shares.counts(estimate, part.rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """All that was requested, for a chunk's own units. `persistence` has a column for every slice of the problem."""
+
+    request: Request
+    persistence: Array
+    advance: Callable[[int], None] | None = None
+
+    def __call__(self, part: Part) -> Piece:
+        request, units, model = self.request, part.units, part.field.model
+        draws = (
+            Draws(request.draws, request.seed, part.slices, self.persistence[:, part.slices]) if request.draws else None
+        )
+        estimate = part.field.estimate(units, part.kept, draws, self.advance)
+        extras = {"_weights": units.size[:, None], "_unsupported": estimate.unsupported[:, None]}
+        observed, biases = (
+            part.field.residuals.observations,
+            dict(zip(model.members[0].biased, estimate.biases, strict=True)),
+        )
+        for number, suffix in bias_suffixes(model).items():
+            rows = np.flatnonzero((observed.source == number) & model.sources[number].corrected)
+            usual = (observed.past[rows] - observed.past_truth[rows]).mean(axis=1) if rows.size else np.empty(0)
+            extras[suffix] = biases.get(number, 0) + (normalised(units.mass[rows].T) @ usual)[:, None]
+        outputs = _finished(part, estimate, request)
+        outputs |= {
+            suffix: np.broadcast_to(extras[suffix], estimate.latent.shape)[..., None] for suffix in request.extras
+        }
+        own = slice(None) if part.own.all() else part.own
+        return Piece(units.index[own], {suffix: values[own] for suffix, values in outputs.items()})
+
+
+@dataclass(frozen=True, eq=False)
+class Sites:
+    """Places in a map. Each has the `index` of the unit that it lies in, or −1, and the `cells` that it lies in.
+
+    One that lies in no unit takes the nearest within `reach`. `covariates` has any values of their own, by name.
+    """
+
+    places: Array
+    index: Indices
+    cells: Matrix
+    reach: float
+    covariates: dict[str, Array]
+
+    def match(self, rows: Indices, units: Units, among: Mask | None = None) -> tuple[Indices, Indices, Array]:
+        """The sites in these rows, each one's unit, and how far off that is."""
+        sites = np.flatnonzero(np.diff(sparse.csr_array(self.cells[:, rows]).indptr))
+        usable = np.arange(len(units)) if among is None else np.flatnonzero(among)
+        if not (sites.size and usable.size):
+            return sites[:0], sites[:0], np.empty(0)
+        usable = usable[np.argsort(units.index[usable])]
+        found = usable[np.searchsorted(units.index[usable], self.index[sites]).clip(max=usable.size - 1)]
+        distance, astray = np.zeros(sites.size), units.index[found] != self.index[sites]
+        if astray.any():
+            distance[astray], nearest = KDTree(units.points[usable, : self.places.shape[1]]).query(
+                self.places[sites[astray]]
+            )
+            found[astray] = usable[nearest]
+        near = ~astray | (distance <= self.reach)
+        return sites[near], found[near], (distance + astray * 1e-300)[near]
+
+    def with_own_covariates(self, sites: Indices, points: Array, columns: Columns) -> Array:
+        points = points.copy()
+        for feature, group in zip(columns.features, columns.groups, strict=True):
+            if feature.role == "covariate" and feature.name in self.covariates:
+                own = self.covariates[feature.name][sites]
+                points[:, group] = np.where(np.isnan(own), points[:, group], own)
+        return points
+
+
+def nearest_of(parts: Sequence[tuple[Indices, Array]]) -> Indices:
+    """Among the matches that several chunks found, given as sites and distances, the place of each site's best."""
+    sites, distance = map(np.concatenate, zip(*parts, strict=True))
+    order = np.lexsort([distance, sites])
+    return order[np.unique(sites[order], return_index=True)[1]]
+
+
+@dataclass(frozen=True, eq=False)
+class AtSites:
+    """The map's own values at some sites. With `readings`, the spread is that of what a station there would read."""
+
+    sites: Sites
+    request: Request
+    readings: bool
+
+    def __call__(self, part: Part) -> tuple[Indices, Array, dict[str, Array]]:
+        field, model = part.field, part.field.model
+        sites, found, distance = self.sites.match(part.rows, part.units, part.own)
+        estimate = field.estimate(part.units, part.kept)
+        if self.request.kind != "mean" or not sites.size:
+            return sites, distance, {key: each[found] for key, each in _finished(part, estimate, self.request).items()}
+        latent, std = estimate.latent[found], estimate.latent_std[found]
+        if self.sites.covariates:
+            plain = part.units.take(found)
+            own = replace(plain, points=self.sites.with_own_covariates(sites, plain.points, model.columns))
+            before, after = field.estimate(plain), field.estimate(own)
+            latent = latent + after.latent - before.latent
+            std = std * np.divide(
+                after.latent_std, before.latent_std, out=np.ones_like(std), where=before.latent_std > 0
+            )
+        if self.readings:
+            std = np.hypot(std, field.residuals.scale * np.sqrt(model.reading_variance))
+        return sites, distance, summarise(replace(estimate, latent=latent, latent_std=std), self.request)
+
+
+class Sums(NamedTuple):
+    """For some `regions`, by slice: their sums, their weights, a root of the sums' covariance, and a further variance."""
+
+    regions: Indices
+    total: Array
+    weight: Array
+    root: Array
+    variance: Array
+
+
+@dataclass(frozen=True, eq=False)
+class OverRegions:
+    """Sums over regions, whose `shares` of the units with an index are a matrix. Means are summed times their weights.
+
+    With `rates`, a count's rate is averaged, and not its cases summed.
+    """
+
+    shares: Callable[[Indices], Matrix]
+    request: Request
+    n_sets: int
+    rates: bool = False
+
+    def __call__(self, part: Part) -> Sums:
+        units, kind = part.units, self.request.kind
+        shares = sparse.csr_array(self.shares(units.index))
+        regions = np.flatnonzero(np.diff(shares.indptr))
+        shares, estimate = shares[regions], part.field.estimate(units, part.kept)
+        values = _finished(part, estimate, self.request)["_rate" * self.rates][..., 0]
+        weights, summed = sparse.csr_array(shares * (part.own * units.size)), kind != "mean" and not self.rates
+        counted, known = sparse.csr_array(shares * part.own) if summed else weights, np.isfinite(values)
+        variance = np.zeros((regions.size, values.shape[1]))
+        if kind == "count" and summed:
+            weights, variance = self._allocation(part, shares, np.nan_to_num(estimate.mean()[:, 0]))
+        roots = [part.field.covariance_root(units, part.kept, estimate, weights, seed) for seed in range(self.n_sets)]
+        root = np.concatenate(roots, axis=2) / np.float32(np.sqrt(self.n_sets))
+        return Sums(regions, counted @ np.where(known, values, 0), counted @ (known * 1.0), root, variance)
+
+    def _allocation(self, part: Part, shares: Matrix, rate: Array) -> tuple[Matrix, Array]:
+        """How one slice's cases in each region depend on the units' rates, and the chance in where cases fall."""
+        split, mass = _shares(part, self.request), part.units.mass
+        free = sparse.csr_array(shares * (part.own * split.free_exposure[:, 0]))
+        # A cell is answered for by the chunk that has its first unit.
+        cells = part.units.filled
+        cells = cells[part.own[np.minimum.reduceat(mass.indices, mass.indptr[cells])] & split.fixed[cells, 0]]
+        mass, cases = mass[cells], split.amounts[cells, 0]
+        expected = (mass @ rate).clip(min=1e-300)
+        inside = sparse.csr_array(shares @ (mass * rate).T / expected)
+        weights = free + shares * ((cases / expected) @ mass) - (inside * (cases / expected)) @ mass
+        return sparse.csr_array(weights), ((inside - inside**2) @ cases + free @ rate).clip(min=0)[:, None]
+
+
+def collected(pieces: Iterable[Piece], size: int) -> dict[str, Array]:
+    """The pieces' outputs, each in one array with a row for each index."""
+    outputs: dict[str, Array] = {}
+    for piece in pieces:
+        for suffix, values in piece.outputs.items():
+            if suffix not in outputs:
+                outputs[suffix] = np.full((size, *values.shape[1:]), np.nan)
+            outputs[suffix][piece.index] = values
+    return outputs
+
+
+def loose(field: WholeField, points: Array, home: Indices, past: Array | None = None) -> InMemory:
+    """Points to ask about that lie in no cell."""
+    units = Units.of(points, sparse.csr_array((len(field.observations), len(points))), home)
+    return InMemory(units if past is None else replace(units, past=past), field.model.columns)
+
+
+def _root(weights: Matrix, n_sets: int, part: Part) -> Array:
+    own = sparse.csr_array(weights[:, part.units.index] * part.own)
+    estimate = part.field.estimate(part.units, part.kept)
+    roots = [part.field.covariance_root(part.units, part.kept, estimate, own, seed) for seed in range(n_sets)]
+    return np.concatenate(roots, axis=2) / np.float32(np.sqrt(n_sets))
+
+
+def covariance_root(
+    field: WholeField, weights: Matrix, n_sets: int, onto: InMemory | None = None, homes: Indices | None = None
+) -> Array:
+    """That of weighted sums of the units of a table, or of loose points, of shape (n_sums, n_slices, n_features)."""
+    parts = field.ask(partial(_root, sparse.csc_array(weights), n_sets), field.chunks(2, onto, homes), onto)
+    return np.asarray(sum(parts))
+
+
+def feature_sets(n_units: float) -> int:
+    return int(np.clip(_UNITS_A_COVARIANCE // max(n_units, 1), 1, _MOST_FEATURE_SETS))
+
+
+def sums_over(
+    field: WholeField, question: OverRegions, n_regions: int
+) -> Iterator[tuple[Indices, Array, Array, Array]]:
+    """For a few slices at a time: their numbers, and by region the sums, their weights and their spreads."""
+    width = FEATURE_COUNT * question.n_sets
+    step = (
+        1 if question.request.kind == "count" else int(np.clip(_NUMBERS_AT_ONCE // (width * (n_regions + 4000)), 1, 32))
+    )
+    for start in range(0, field.slices.size, step):
+        some = field.of_slices(np.arange(field.slices.size)[start : start + step])
+        total, weight, variance = np.zeros((3, n_regions, some.slices.size))
+        root = np.zeros((*total.shape, width), np.float32)
+        for sums in some.ask(question, some.chunks(2)):
+            for whole, own in zip((total, weight, root, variance), sums[1:], strict=True):
+                whole[sums.regions] += own
+        yield some.slices, total, weight, np.sqrt(variance + np.einsum("ijk,ijk->ij", root, root, dtype=np.float64))

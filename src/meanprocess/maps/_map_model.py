@@ -1,0 +1,526 @@
+"""`MapModel` and `downscale`: the door for maps."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+
+from meanprocess._threads import threads
+from meanprocess._types import Array, Seed
+from meanprocess.downscaling import (
+    AtSites,
+    Explanation,
+    Model,
+    Request,
+    Values,
+    WholeField,
+    bias_suffixes,
+    checked_method,
+    condition,
+    fit,
+    nearest_of,
+    persistence_of,
+    warn_of_shift,
+)
+from meanprocess.errors import InputError, listing, warn
+from meanprocess.io import station_table
+from meanprocess.kernels import Kernel
+from meanprocess.maps import _saved
+from meanprocess.maps._aggregate import aggregate_field
+from meanprocess.maps._domain import MapDomain
+from meanprocess.maps._problem import Data, Known, MapProblem, Options, Unstated, read_problem
+from meanprocess.maps._result import Canvas, build_result, joined
+from meanprocess.maps._stations import coordinates, own_covariates, sites_at, slices_of_rows
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MOST_VALUES_IN_MEMORY = 1_000_000_000
+_EARTH_RADIUS_KM = 6371.0
+_MEAN = Unstated("mean")
+# Covariates this far outside the range that was learned from, in halves of it, get a warning.
+_WORRYING_EXCESS = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A problem, and a field for each of its scenes."""
+
+    problem: MapProblem
+    fields: list[WholeField]
+    record: dict[str, Any]
+
+    @property
+    def model(self) -> Model:
+        return self.fields[0].model
+
+    @cached_property
+    def persistence(self) -> Array:
+        return persistence_of(self.fields, self.problem.slices.size)
+
+    @cached_property
+    def explanation(self) -> Explanation:
+        return Explanation(self.fields[0], self.problem.problem.columns)
+
+
+class MapModel(BaseEstimator):  # type: ignore[misc]
+    """A fitted map that can be read at sites, summed over regions, explained, saved and applied again.
+
+    The options are those of `downscale`, whose data go to `fit`.
+
+    Examples
+    --------
+    >>> y, x = np.arange(24.0), np.arange(24.0)
+    >>> height = xr.DataArray(1000 + 300 * np.sin(y[:, None] * x), {"y": y, "x": x}, name="height")
+    >>> coarse = (15 - 0.006 * height).rename("tas").coarsen(y=3, x=3).mean()
+    >>> model = MapModel().fit(coarse, height)
+    >>> float(model.explain().slope["height"].round(3))
+    -0.006
+    >>> model.at(pd.DataFrame({"x": [0.0], "y": [5.0]}))["tas"].round(1).tolist()
+    [9.0]
+    """
+
+    def __init__(
+        self,
+        *,
+        value: str | None = None,
+        covariates: Sequence[str] | str | None = None,
+        labels: Sequence[str] | str = (),
+        kind: str = _MEAN,
+        weights: Any = None,
+        bounds: Sequence[float | None] | None = None,
+        noise: Any = 0.0,
+        bias: Any = "auto",
+        extrapolate: bool = False,
+        method: str = "auto",
+        kernel: Kernel | None = None,
+        random_state: Seed = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.value, self.covariates, self.labels, self.kind, self.weights = value, covariates, labels, kind, weights
+        self.bounds, self.noise, self.bias, self.extrapolate, self.method = bounds, noise, bias, extrapolate, method
+        self.kernel, self.random_state, self.n_jobs = kernel, random_state, n_jobs
+
+    def _options(self, **given: Any) -> Options:
+        options = {name: getattr(self, name) for name in Options._fields}
+        options |= {name: each for name, each in given.items() if each is not None}
+        return Options(**options | {"method": checked_method(self.method)})
+
+    def fit(
+        self,
+        coarse: Any,
+        fine: Any,
+        *,
+        stations: Any = None,
+        history: Any = None,
+        mediator: Any = None,
+        value: str | None = None,
+        covariates: Sequence[str] | str | None = None,
+        labels: Sequence[str] | str | None = None,
+        weights: Any = None,
+        noise: Any = None,
+    ) -> Self:
+        """Learn from the data. The options that name or hold data may be given here too."""
+        options = self._options(value=value, covariates=covariates, labels=labels, weights=weights, noise=noise)
+        with threads(self.n_jobs):
+            return self._fit(Data(coarse, fine, stations, history, mediator), options)
+
+    def _fit(self, data: Data, options: Options, check: Callable[[MapProblem], None] | None = None) -> Self:
+        problem = read_problem(data, options)
+        if check:
+            check(problem)
+        fields = fit(problem.problem, options.method, self.kernel)
+        self._saved = _saved.Saved.of(fields[0].model, problem, options, data, self.kernel)
+        self._keep(problem, fields, options)
+        return self
+
+    def _keep(self, problem: MapProblem, fields: list[WholeField], options: Options) -> None:
+        self._fitted, self._weights = Fitted(problem, fields, self._saved.options), options.weights
+        self.name_ = problem.name
+
+    def _require_fit(self) -> Fitted:
+        if not hasattr(self, "_fitted"):
+            cure = "It holds no data: call condition." if hasattr(self, "_saved") else "Call fit first."
+            raise InputError(f"The model has not been given any data. {cure}")
+        return self._fitted
+
+    def condition(
+        self,
+        coarse: Any,
+        fine: Any,
+        *,
+        stations: Any = None,
+        history: Any = None,
+        mediator: Any = None,
+        weights: Any = None,
+        noise: Any = None,
+    ) -> MapModel:
+        """A new model with what this one learned, and these data. Nothing is searched for.
+
+        The maps must be as many as were fitted, and `fine` have the same covariates. `weights` and `noise` are needed
+        only if they were arrays, and `history` only to replace the fitted one.
+        """
+        if not hasattr(self, "_saved"):
+            raise InputError("The model has learned nothing yet. Call fit, or load one.")
+        saved, other = self._saved, copy(self)
+        options = saved.options_for(self._options(weights=weights, noise=noise), mediator)
+        known: Known = saved.known if history is None else replace(saved.known, said=[])
+        if history is not None and saved.model.history is None:
+            raise InputError("The model was fitted without a history. Leave it out, or fit again.")
+        data = Data(coarse, fine, stations, saved.history if history is None else history, mediator)
+        with threads(self.n_jobs):
+            problem = read_problem(data, options, known)
+            saved.check(problem)
+            other._keep(problem, condition(saved.model, problem.problem), options)
+        return other
+
+    def save(self, path: str | Path) -> None:
+        """Write what was learned as JSON, with none of the data. A history goes in a NetCDF file beside it."""
+        if not hasattr(self, "_saved"):
+            raise InputError("The model has learned nothing yet. Call fit first.")
+        self._saved.write(Path(path))
+
+    @classmethod
+    def load(cls, path: str | Path) -> MapModel:
+        """A saved model, ready for `condition`."""
+        saved = _saved.Saved.read(Path(path))
+        names = ("value", "covariates", "labels", "kind", "bounds", "bias", "extrapolate", "method")
+        data = {name: each for name in ("weights", "noise") if (each := saved.options[name]) != "array"}
+        model = cls(**{name: saved.options[name] for name in names}, **data)
+        model._saved = saved
+        return model
+
+    def predict(
+        self,
+        *,
+        quantiles: ArrayLike | None = None,
+        draws: int | None = None,
+        onto: Any = None,
+        random_state: Seed = None,
+        progress: Callable[[float], None] | None = None,
+    ) -> Any:
+        """The fine map, as `downscale` returns it. `random_state` is the model's by default."""
+        fitted, seed = self._require_fit(), self.random_state if random_state is None else random_state
+        problem, model = fitted.problem, fitted.model
+        request = Request.of(model.kind, quantiles, draws, seed, problem.reader.extrapolate)
+        with threads(self.n_jobs):
+            fine, jobs = self._jobs(fitted, onto)
+            strange = _warn_of_extrapolation(
+                fitted, [(field, domain or field.domain) for field, domain in jobs], fine.role
+            )
+            extras = {
+                "_weights": fine.weights is not None and model.kind != "total",
+                "_unsupported": strange or onto is not None,
+            }
+            request = replace(request, extras=(*(key for key in extras if extras[key]), *bias_suffixes(model).values()))
+            lazy = bool(fine.frame) and (fine.lazy or problem.fine.lazy or any(each.lazy for each in problem.maps))
+            _check_size(fine.size * problem.slices.size, request, lazy)
+            total, done = sum((domain or field.domain).survey.homed.sum() for field, domain in jobs), [0]
+
+            def advance(units: int) -> None:
+                done[0] += units
+                if progress:
+                    progress(min(done[0] / total, 1.0))
+
+            persistence = fitted.persistence if request.draws else np.empty((0, problem.slices.size))
+            painted = []
+            for field, domain in jobs:
+                canvas, chunks = (
+                    Canvas(fine, field.slices.size, request),
+                    field.chunks(sum(request.outputs.values()), domain),
+                )
+                if lazy:
+                    target = domain or field.domain
+                    assert isinstance(target, MapDomain)
+                    pieces = field.ask_later(Values(request, persistence), chunks, domain)
+                    arrays = canvas.paint_later(pieces, [target.windows(chunk.rows[chunk.own]) for chunk in chunks])
+                else:
+                    here = not (field.domain.lazy or (domain and domain.lazy))
+                    arrays = canvas.paint(
+                        field.ask(Values(request, persistence, advance if here else None), chunks, domain)
+                    )
+                painted.append((field.slices, arrays))
+        outputs = joined(painted, Canvas(fine, 1, request), problem.slices.size, lazy)
+        result = build_result(outputs, problem, fine, problem.template if onto is None else onto, request)
+        return described(result, fitted, request)
+
+    def _jobs(self, fitted: Fitted, onto: Any) -> tuple[Any, list[tuple[WholeField, MapDomain | None]]]:
+        if onto is None:
+            return fitted.problem.fine, [(field, None) for field in fitted.fields]
+        fine, domains = fitted.problem.onto(onto, self._weights if fitted.model.kind != "mean" else None)
+        jobs: list[tuple[WholeField, MapDomain | None]] = []
+        for field in fitted.fields:
+            assert isinstance(field.domain, MapDomain)
+            for domain, slices in domains:
+                if (places := np.flatnonzero(np.isin(field.slices, slices))).size:
+                    jobs.append((field.of_slices(places), domain.with_surface(field.domain.reader.surface)))
+        return fine, jobs
+
+    def at(self, points: Any, *, readings: bool = False, quantiles: ArrayLike | None = None) -> pd.DataFrame:
+        """The map's value at each row of `points`, and its spread.
+
+        Parameters
+        ----------
+        points : DataFrame or GeoDataFrame
+            Points, or columns named as the map's axes or `lon` and `lat`; and `time` where the map has it. A column
+            named as a covariate is used in place of the map's.
+        readings : bool
+            Whether the spread is that of what a station there would read, which includes the stations' own error.
+        quantiles : list of float, optional
+            Adds a column for each, such as `<name>_quantiles_0.05`.
+
+        Returns
+        -------
+        DataFrame
+            With the index of `points`, `<name>` and `<name>_std`. A row outside the map or its dates is missing.
+        """
+        fitted = self._require_fit()
+        problem, table = fitted.problem, station_table(points, role="points")
+        if readings and not fitted.model.sources[-1].stations:
+            raise InputError(
+                "The model was fitted without stations, so it does not know their error. Leave readings out."
+            )
+        numbers = slices_of_rows(table, problem.slices, "points")
+        if numbers.shape[1] > 1:
+            raise InputError(
+                f"The map has the dimensions {listing(problem.slices.sizes)}. Give points a column for each."
+            )
+        x, y = coordinates(table, problem.fine, "points")
+        covariates = own_covariates(table, problem.fine, "points")
+        keys = pd.DataFrame(np.column_stack([x, y, *covariates.values()]))
+        site = keys.groupby(list(keys.columns), dropna=False).ngroup().to_numpy()
+        first = np.unique(site, return_index=True)[1]
+        sites = sites_at(x[first], y[first], {name: each[first] for name, each in covariates.items()}, problem.reader)
+        request = Request.of(fitted.model.kind, quantiles, None, 0, problem.reader.extrapolate)
+        found = {suffix: np.full((len(table), size), np.nan) for suffix, size in request.outputs.items()}
+        with threads(self.n_jobs):
+            for field in fitted.fields:
+                rows = np.flatnonzero(np.isin(numbers[:, 0], field.slices))
+                some = field.of_slices(np.flatnonzero(np.isin(field.slices, numbers[rows, 0])))
+                chunks = (
+                    some.chunks(len(found), homes=np.unique(sites.cells[np.unique(site[rows])].indices))
+                    if rows.size
+                    else []
+                )
+                if parts := list(some.ask(AtSites(sites, request, readings), chunks)):
+                    best, place = nearest_of([part[:2] for part in parts]), np.full(first.size, -1)
+                    place[np.concatenate([part[0] for part in parts])[best]] = best
+                    rows = rows[place[site[rows]] >= 0]
+                    for suffix, values in found.items():
+                        answers = np.concatenate([part[2][suffix] for part in parts])
+                        values[rows] = answers[place[site[rows]], np.searchsorted(some.slices, numbers[rows, 0])]
+        if (missing := np.isnan(found[""][:, 0])).any():
+            warn(
+                f"Rows {listing(table.index[missing][:1000])} of points lie outside the map or its dates, and are missing."
+            )
+        columns = {}
+        for suffix, values in found.items():
+            labels = [f"_{level}" for level in request.quantiles] if suffix.endswith("_quantiles") else [""]
+            columns |= {problem.name + suffix + label: column for label, column in zip(labels, values.T, strict=True)}
+        return pd.DataFrame(columns, table.index)
+
+    def aggregate(self, regions: Any = None, *, time: str | None = None) -> Any:
+        """The map's mean or sum over other regions, with the spread that its covariance gives. No draws are made.
+
+        Parameters
+        ----------
+        regions : GeoDataFrame, DataArray or Dataset, optional
+            Polygons, or a grid, in any CRS. Without them, each fine unit is kept.
+        time : str, optional
+            Also average, or sum, over periods: a pandas frequency such as `"MS"` or `"YS"`, or `"all"`.
+
+        Returns
+        -------
+        GeoDataFrame or Dataset
+            Like `regions`, with `<name>` and `<name>_std`; for counts also `<name>_rate` and its spread.
+        """
+        fitted = self._require_fit()
+        with threads(self.n_jobs):
+            result = aggregate_field(
+                fitted.problem, fitted.fields, lambda: fitted.persistence, regions, time, self.predict
+            )
+        return described(result, fitted, Request.of(fitted.model.kind, None, None, 0, False))
+
+    def explain(self) -> pd.DataFrame:
+        """What the map is made of: a row for position, each covariate and each source.
+
+        Returns
+        -------
+        DataFrame
+            For position and covariates: the `share` of the detail inside cells; the mean `slope` and its `slope_std`,
+            in the value's units for one of the covariate's; the `length_scale` over which the effect bends, which for
+            position is in km where the map has a CRS; and how it `acts`. For sources: the mean `bias`, the `gain`, the
+            standard deviation of the `noise`, and the `worth`: the share of the error variance that it removes.
+        """
+        fitted = self._require_fit()
+        with threads(self.n_jobs):
+            return fitted.explanation.table(_EARTH_RADIUS_KM if fitted.model.columns.n_position == 3 else 1.0)
+
+    def plot(self) -> Figure:
+        """The map's first slice, its spread, and each covariate's response curve."""
+        from meanprocess.maps._picture import model_picture
+
+        fitted = self._require_fit()
+        with threads(self.n_jobs):
+            return model_picture(fitted.problem, fitted.fields[0].of_slices(np.arange(1)), fitted.explanation.curves)
+
+
+def _warn_of_extrapolation(fitted: Fitted, jobs: Sequence[tuple[WholeField, Any]], role: str) -> bool:
+    """Whether any unit may lack support."""
+    model, mediated = fitted.model, fitted.problem.problem.scenes[0].mediator is not None
+    if mediated:
+        warn_of_shift(jobs[0][0].observations.unsupported, jobs[0][1].survey.homed, "fine units")
+    strange = False
+    for name in {feature.name for feature in model.columns.features} & model.ranges.keys():
+        ends = np.array([domain.survey.ranges.get(name, model.ranges[name]) for _, domain in jobs])
+        if model.excess(name, ends).max() > _WORRYING_EXCESS:
+            strange, (low, high) = True, model.ranges[name]
+            warn(
+                f"{name!r} of {role} runs from {ends.min():.4g} to {ends.max():.4g}, far outside the {low:.4g} to "
+                f"{high:.4g} that was learned from. Check its units. Estimates there are extrapolations: their spread "
+                f"is widened, and {fitted.problem.name + '_unsupported'!r} shows where."
+            )
+    return strange or mediated
+
+
+def _check_size(n_units: int, request: Request, lazy: bool) -> None:
+    values = n_units * sum(request.outputs.values())
+    if values > MOST_VALUES_IN_MEMORY and not lazy:
+        raise InputError(
+            f"The result would have {values:,} values, and the limit in memory is {MOST_VALUES_IN_MEMORY:,}. "
+            "Chunk the input (.chunk() or --chunks), or ask for fewer draws or steps."
+        )
+
+
+def described(result: Any, fitted: Fitted, request: Request) -> Any:
+    """The result, with the record of how it was made."""
+    asked = {"quantiles": request.quantiles.tolist(), "draws": request.draws, "random_state": request.seed}
+    result.attrs |= {
+        "source": f"meanprocess {version('meanprocess')}",
+        "kind": request.kind,
+        "meanprocess_options": json.dumps(fitted.record | {"value": fitted.problem.name} | asked),
+    }
+    if isinstance(result, xr.Dataset):
+        result.attrs["Conventions"] = "CF-1.11"
+    return result
+
+
+def downscale(
+    coarse: Any,
+    fine: Any,
+    *,
+    value: str | None = None,
+    covariates: Sequence[str] | str | None = None,
+    labels: Sequence[str] | str = (),
+    kind: str = _MEAN,
+    weights: Any = None,
+    bounds: Sequence[float | None] | None = None,
+    noise: Any = 0.0,
+    stations: Any = None,
+    history: Any = None,
+    bias: Any = "auto",
+    mediator: Any = None,
+    onto: Any = None,
+    quantiles: ArrayLike | None = None,
+    draws: int | None = None,
+    extrapolate: bool = False,
+    method: str = "auto",
+    kernel: Kernel | None = None,
+    random_state: Seed = 0,
+    n_jobs: int | None = None,
+    progress: Callable[[float], None] | None = None,
+) -> Any:
+    """Estimate a fine map, with its standard deviation, from what was measured and fine covariates.
+
+    This is `MapModel(...).fit(...).predict(...)`.
+
+    Parameters
+    ----------
+    coarse : DataArray, Dataset, GeoDataFrame, list of them, or None
+        On any grid or polygons, in any CRS. Other dimensions, such as time, carry through.
+    fine : Dataset, DataArray, list of them, or GeoDataFrame
+        The covariates. Bands are covariates, and the first of a list sets the grid. Chunked input gives chunked output.
+    value : str, optional
+        The variable or column of `coarse` and `stations`, which names the result.
+    covariates : list of str, optional
+        All of a grid's variables by default; required for a GeoDataFrame. Position is always used.
+    labels : list of str, optional
+        Covariates whose numbers name classes. Text, and variables with CF's `flag_values`, always do.
+    kind : {"mean", "total", "count"}
+        A cell is the weighted mean of its units, their sum, or a Poisson count of cases among `weights` at risk.
+    weights : str or array, optional
+        How much each unit counts. Its true area by default.
+    bounds : (low, high), optional
+        Closed bounds, either of which may be None. Totals that are never negative stay so.
+    noise : float, array, str or "learn"
+        The standard deviation of the coarse values' error, or its name in `coarse`. At zero they are reproduced.
+        With a list of maps, it may be a list too.
+    stations : DataFrame, GeoDataFrame or DataArray, optional
+        Readings of the truth, with a learned error: a row for each, with its place, `time` if the map has it, and a
+        column named as the result. A column named as a covariate is used in place of the map's.
+    history : DataArray, optional
+        Past fields on the grid of `fine`, or a climatology. Dates that `coarse` has too teach how it differs.
+    bias : "auto", False, or a list with one for each map
+        By default a map gets a learned level, gain and smooth error wherever stations, history or an earlier map can
+        show them, and is then not reproduced. False keeps it exact.
+    mediator : DataArray, Dataset or str, optional
+        A coarse variable that is known both where the values are and where the covariates are.
+    onto : like `fine`, optional
+        Covariates to predict on in place of `fine`. The fit never reads them.
+    quantiles : list of float, optional
+        Adds `<name>_quantiles`.
+    draws : int, optional
+        Adds `<name>_draws`: whole fields that each reproduce the coarse values.
+    extrapolate : bool
+        Whether to predict outside the coarse cells.
+    method : {"auto", "deconditional", "variational", "vbagg", "kriging"}
+        The default, or a published method.
+    kernel : Kernel, optional
+        Replaces the default mixture. Its columns are position, then the standardised covariates in order of name.
+    random_state : int or Generator
+        Only draws use it.
+    n_jobs : int, optional
+        Threads. Every core by default.
+    progress : callable, optional
+        Called with the share of the prediction that is done.
+
+    Returns
+    -------
+    Dataset or GeoDataFrame
+        Like `fine`, with `<name>` and `<name>_std`; for counts also `<name>_rate` and its spread; for a biased map
+        `<name>_bias`.
+
+    Examples
+    --------
+    >>> y, x = np.arange(12.0), np.arange(12.0)
+    >>> height = xr.DataArray(np.sin(y[:, None] * x), {"y": y, "x": x}, name="height")
+    >>> truth = (15 - 6 * height).rename("tas")
+    >>> result = downscale(truth.coarsen(y=3, x=3).mean(), height)
+    >>> bool(abs(result["tas"] - truth).max() < 0.5)
+    True
+    """
+    options = Options(
+        value, covariates, labels, kind, weights, bounds, noise, bias, extrapolate, checked_method(method)
+    )
+    model = MapModel(**options._asdict(), kernel=kernel, random_state=random_state, n_jobs=n_jobs)
+    request = Request.of(kind, quantiles, draws, random_state, extrapolate)
+
+    def check(problem: MapProblem) -> None:
+        lazy = problem.fine.lazy or any(each.lazy for each in problem.maps)
+        _check_size(problem.fine.size * problem.slices.size, request, lazy or onto is not None)
+
+    with threads(n_jobs):
+        model._fit(Data(coarse, fine, stations, history, mediator), options, check)
+        return model.predict(quantiles=quantiles, draws=draws, onto=onto, random_state=request.seed, progress=progress)
