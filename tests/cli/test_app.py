@@ -17,7 +17,7 @@ def test_the_demo_beats_interpolation_and_draws(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(["demo"]) == 0
     said = capsys.readouterr().out
-    cubic, ours = map(float, re.findall(r"([\d.]+) °C", said))
+    _, cubic, ours = map(float, re.findall(r"([\d.]+) °C", said))
     assert ours < cubic / 2
     assert "simulated" in said
     assert len(list(tmp_path.glob("*.png"))) == 2

@@ -153,7 +153,7 @@ def test_an_interruption_leaves_no_partial_output(monkeypatch, tmp_path):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("meanprocess.maps._picture.picture", interrupt)
+    monkeypatch.setattr("meanprocess.maps.result_picture", interrupt)
     before = set(tmp_path.iterdir())
     assert run("downscale coarse.nc fine.tif -o out.nc --plot out.png") == 130
     assert set(tmp_path.iterdir()) == before

@@ -14,16 +14,28 @@ from typing import Annotated
 import typer
 
 import meanprocess
-from meanprocess.cli import _check_graph, _demo, _downscale, _effect, _suggest, _summaries, _test, _validate
+from meanprocess.cli import (
+    _aggregate,
+    _check_graph,
+    _demo,
+    _downscale,
+    _effect,
+    _exceedance,
+    _explain,
+    _suggest,
+    _test,
+    _validate,
+)
 from meanprocess.cli._console import note
 from meanprocess.errors import InputError, MeanprocessWarning
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(_demo.demo)
 app.command()(_downscale.downscale)
+app.command()(_explain.explain)
 app.command()(_validate.validate)
-app.command()(_summaries.aggregate)
-app.command()(_summaries.exceedance)
+app.command()(_aggregate.aggregate)
+app.command()(_exceedance.exceedance)
 app.command()(_effect.effect)
 app.command()(_suggest.suggest)
 app.command("check-graph")(_check_graph.check_graph)

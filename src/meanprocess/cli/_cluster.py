@@ -8,14 +8,14 @@ from meanprocess._threads import thread_count
 from meanprocess.errors import InputError
 from meanprocess.io import require_dask
 
-_PATIENCE_SECONDS = 10
+_PATIENCE_SECONDS, _SIDE = 10, 1024
 
 
 @contextmanager
-def dask_scheduler(chunked: bool, address: str | None, workers: int | None) -> Iterator[None]:
-    """Use the cluster at `address`, or else threads."""
-    if not chunked:
-        yield
+def dask_scheduler(chunks: int | None, address: str | None, workers: int | None) -> Iterator[int | None]:
+    """Use the cluster at `address`, or else threads. Yields the side of a chunk, or None for work in memory."""
+    if chunks is None and address is None:
+        yield None
         return
     require_dask("Work in chunks")
     import dask
@@ -24,7 +24,7 @@ def dask_scheduler(chunked: bool, address: str | None, workers: int | None) -> I
     if address is None:
         # This pool's threads do not hold up the exit after Ctrl-C, as those of Dask's own do.
         with ThreadPool(thread_count(workers)) as pool, dask.config.set(scheduler="threads", pool=pool):
-            yield
+            yield chunks
         return
     try:
         client = Client(address, timeout=_PATIENCE_SECONDS)
@@ -39,4 +39,4 @@ def dask_scheduler(chunked: bool, address: str | None, workers: int | None) -> I
             raise InputError(
                 f"The scheduler at {address} has no workers. Start one with `dask worker {address}`."
             ) from error
-        yield
+        yield chunks or _SIDE

@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from meanprocess.cli import _flags
+from meanprocess.cli._map_outputs import save_picture
 from meanprocess.io import PICTURES, Output, staged
 
-_CELL_SIDE = 16
+_CELL_SIDE, _STATIONS = 16, 40
 
 
 def demo(
@@ -31,12 +32,13 @@ def demo(
 
 def _terrain(picture_path: Path, seed: int) -> None:
     import numpy as np
+    import pandas as pd
     import xarray as xr
     from matplotlib.cbook import get_sample_data
     from scipy.ndimage import gaussian_filter, zoom
 
-    from meanprocess import downscale
-    from meanprocess.maps._picture import picture
+    from meanprocess import MapModel
+    from meanprocess.maps import result_picture
 
     sample: dict[str, np.ndarray] = get_sample_data("jacksboro_fault_dem.npz")  # type: ignore[assignment]
     height = sample["elevation"][:320, :400].astype(float)
@@ -53,18 +55,25 @@ def _terrain(picture_path: Path, seed: int) -> None:
         width**1.6 / 20 * gaussian_filter(rng.normal(size=height.shape), width) for width in (2, 4, 8, 16, 32)
     )
     truth = (18 - 0.0065 * elevation - 2 * np.exp((height.min() - elevation) / 80) + weather * 2).rename("temperature")
-    coarse = (
-        truth.coarsen(lat=_CELL_SIDE, lon=_CELL_SIDE).mean().assign_attrs(units="°C", long_name="simulated temperature")
-    )
+    # The coarse product is too warm, and more so in the east. The stations are right, but for a small error.
+    product = truth + 1.5 + xr.DataArray(np.linspace(-0.5, 0.5, lon.size), {"lon": lon})
+    coarse = product.coarsen(lat=_CELL_SIDE, lon=_CELL_SIDE).mean().rename("temperature").assign_attrs(units="°C")
+    rows, columns = rng.integers(height.shape, size=(_STATIONS, 2)).T
+    readings = truth.to_numpy()[rows, columns] + rng.normal(0, 0.1, _STATIONS)
+    stations = pd.DataFrame({"lon": lon[columns], "lat": lat[rows], "temperature": readings})
 
-    result = downscale(coarse, elevation)
+    model = MapModel().fit(coarse, elevation, stations=stations)
+    result = model.predict()
     error = (result["temperature"] - truth).to_numpy()
     covered = np.mean(np.abs(error) <= 1.645 * result["temperature_std"].to_numpy())
-    cubic = zoom(coarse.to_numpy(), _CELL_SIDE, order=3, mode="nearest", grid_mode=True) - truth.to_numpy()
-    print(f"Downscaling a simulated temperature on real terrain, from {coarse.size} cells to {height.size:,} pixels")
-    print(f"  error (RMSE), cubic interpolation  {np.sqrt(np.mean(cubic**2)):.2f} °C")
+    cubic = zoom(coarse.to_numpy(), _CELL_SIDE, order=3, mode="nearest", grid_mode=True)
+    shifted = cubic + np.mean(readings - cubic[rows, columns])
+    print(
+        f"Downscaling: a simulated temperature on real terrain, from {coarse.size} biased cells and {_STATIONS} "
+        f"stations to {height.size:,} pixels"
+    )
+    print(f"  error (RMSE), cubic interpolation  {np.sqrt(np.mean((cubic - truth.to_numpy()) ** 2)):.2f} °C")
+    print(f"    shifted to match the stations    {np.sqrt(np.mean((shifted - truth.to_numpy()) ** 2)):.2f} °C")
     print(f"  error (RMSE), meanprocess          {np.sqrt(np.mean(error**2)):.2f} °C")
     print(f"  truth inside the 90% interval      {covered:.0%} of pixels")
-    picture(coarse, result, None, title="A simulated temperature on real terrain").savefig(
-        picture_path, dpi=130, bbox_inches="tight"
-    )
+    save_picture(result_picture(model, result, title="A simulated temperature on real terrain"), picture_path)

@@ -19,7 +19,7 @@ def statin(picture_path: Path, seed: int) -> None:
     from matplotlib.figure import Figure
 
     from meanprocess import CausalFusion, InterventionSearch, MeanprocessWarning
-    from meanprocess.plots._effect import SIZE
+    from meanprocess.plots import SIZE
 
     rng, doses = np.random.default_rng(seed), np.linspace(0, 80, 41)
     first = _patients(rng, _PATIENTS).drop(columns="volume")

@@ -9,9 +9,11 @@ from typing import Any
 import pandas as pd
 
 import meanprocess
-from meanprocess.cli._downscale_inputs import Inputs
+from meanprocess import plots
+from meanprocess.cli._map_inputs import Inputs
+from meanprocess.cli._map_outputs import save_picture
 from meanprocess.errors import InputError, listing
-from meanprocess.io import Source, read_table, write_table
+from meanprocess.io import PICTURES, Output, Source, read_table, staged, table_output, write_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,18 +30,20 @@ class Tables:
 
     def for_validation(self, inputs: Inputs) -> dict[str, Any]:
         own = {"coarse": self.z, "fine": self.x, "bags": self.bags, "weights": self.weights, "noise": self.noise}
-        return own | {"labels": inputs.labels, "kind": inputs.kind, "bounds": inputs.bounds}
+        return own | {"labels": inputs.labels, "kind": inputs.kind or "mean", "bounds": inputs.bounds}
 
 
 def open_tables(inputs: Inputs) -> Tables:
     bag, value, covariates = inputs.bag, inputs.value, inputs.covariates
     if len(inputs.fine) != 1 or not inputs.fine[0].is_table or isinstance(inputs.weights, Source):
-        raise InputError(f"{inputs.coarse.path} is a plain table, so FINE must be one table of rows, with any weights.")
+        raise InputError(
+            f"{inputs.coarse[0].path} is a plain table, so FINE must be one table of rows, with any weights."
+        )
     if bag is None or value is None or not covariates:
         raise InputError("For two tables, name their shared column (--bag), the --value and the --covariates.")
     named_noise = [inputs.noise] if isinstance(inputs.noise, str) and inputs.noise.casefold() != "learn" else []
     linking = [name.strip() for name in inputs.mediator.split(",")] if isinstance(inputs.mediator, str) else []
-    by_bag = inputs.read(inputs.coarse, [bag, value, *named_noise, *linking], labels=[bag]).set_index(bag)
+    by_bag = inputs.read(inputs.coarse[0], [bag, value, *named_noise, *linking], labels=[bag]).set_index(bag)
     rows = inputs.read_rows(inputs.fine[0], [bag, *([inputs.weights] if inputs.weights else [])], optional=linking)
     mediator = None
     if isinstance(inputs.mediator, Source):
@@ -57,7 +61,7 @@ def open_tables(inputs: Inputs) -> Tables:
         )
     weights, noise = (
         rows[inputs.weights] if inputs.weights else None,
-        by_bag[inputs.noise] if named_noise else inputs.noise,
+        by_bag[inputs.noise] if named_noise else inputs.noise or 0.0,
     )
     return Tables(rows, rows[covariates], rows[bag], by_bag[value], weights, noise, mediator)
 
@@ -69,17 +73,20 @@ def downscale_tables(
     if inputs.onto and (kind != "mean" or len(inputs.onto) > 1):
         raise InputError("--onto takes one table, and only for --kind mean. Leave it out.")
     rows = inputs.read_rows(inputs.onto[0], []) if inputs.onto else tables.rows
-    model = meanprocess.Downscaler(kind=kind, noise=tables.noise, bounds=inputs.bounds, labels=inputs.labels, **options)
-    model.fit(tables.x, tables.bags, tables.z, mediator=tables.mediator, weights=tables.weights)
-    found = model.predict(rows[inputs.covariates] if inputs.onto else None, quantiles=quantiles, draws=draws)
-    # A column of the rows that has the value's name, such as a known truth, is kept beside the estimate.
-    name = f"{inputs.value}{'_estimate' * (inputs.value in rows)}"
-    columns = {name if key == "mean" else f"{name}_{key}": column.to_numpy() for key, column in found.items()}
-    write_table(
-        pd.concat([rows.drop(columns=list(columns), errors="ignore"), pd.DataFrame(columns, rows.index)], axis=1), path
-    )
-    if picture:
-        from meanprocess.plots._rows import draw_rows
-
-        shown = {str(each): rows[each].to_numpy() for each in inputs.covariates or []}
-        draw_rows(shown, columns[name], columns[f"{name}_std"], str(inputs.value)).savefig(picture, dpi=130)
+    n_columns = len(rows.columns) + (2 + len(quantiles) + draws) * (1 + (kind == "count"))
+    outputs = table_output(path, len(rows), n_columns), Output(picture, PICTURES)
+    options |= {"kind": kind, "noise": tables.noise, "bounds": inputs.bounds, "labels": inputs.labels}
+    with staged(*outputs, inputs=inputs.paths) as (draft, sketch):
+        assert draft
+        model = meanprocess.Downscaler(method=inputs.method or "auto", **options)
+        model.fit(tables.x, tables.bags, tables.z, mediator=tables.mediator, weights=tables.weights)
+        found = model.predict(rows[inputs.covariates] if inputs.onto else None, quantiles=quantiles, draws=draws)
+        # A column of the rows that has the value's name, such as a known truth, is kept beside the estimate.
+        name = f"{inputs.value}{'_estimate' * (inputs.value in rows)}"
+        columns = {name if key == "mean" else f"{name}_{key}": column.to_numpy() for key, column in found.items()}
+        kept = rows.drop(columns=list(columns), errors="ignore")
+        write_table(pd.concat([kept, pd.DataFrame(columns, rows.index)], axis=1), draft)
+        if sketch:
+            shown, stem = {each: rows[each].to_numpy() for each in inputs.covariates or []}, "_rate" * (kind == "count")
+            mean, std = columns[name + stem], columns[f"{name}{stem}_std"]
+            save_picture(plots.draw_rows(shown, mean, std, f"{inputs.value}{stem}"), sketch)

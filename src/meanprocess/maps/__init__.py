@@ -1,1 +1,6 @@
 """Grids and polygons to embeddings and back. Coordinate systems, units and nodata stop here."""
+
+from meanprocess.maps._exceedance import exceedance_map
+from meanprocess.maps._picture import result_picture, summary_picture
+
+__all__ = ["exceedance_map", "result_picture", "summary_picture"]

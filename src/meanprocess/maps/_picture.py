@@ -1,16 +1,19 @@
-"""The coarse input, the fine estimate and its spread, drawn in the fine map's coordinates."""
+"""Pictures of the sources, the fine estimate and its spread, drawn in the fine map's coordinates."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import shapely
-from matplotlib.figure import Figure
 
+from meanprocess import plots
 from meanprocess._types import Array
+from meanprocess.downscaling import Request, Values, WholeField
 from meanprocess.geo import (
+    WGS84,
     Grid,
     Regions,
     Support,
@@ -22,80 +25,155 @@ from meanprocess.geo import (
     with_known_width,
     wrapped,
 )
-from meanprocess.maps._coarse import read_coarse
-from meanprocess.plots._maps import Panel, draw_maps
+from meanprocess.maps._problem import MapProblem
 
-_MOST_SIDE = 1500
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from meanprocess.maps._map_model import MapModel
+
+_MOST_SIDE, _MOST_RESPONSES = 1500, 10
+_Z_90 = 1.645
 
 
-def picture(coarse: Any, result: Any, value: str | None, *, title: str = "") -> Figure:
-    """Of the first slice, where there are several."""
-    cells = read_coarse(coarse, value)
-    name, support = cells.name, _support(result, cells.name)
-    support = with_known_width(support, cells.support)
-    unit = f" ({cells.attrs['units']})" if cells.attrs.get("units") else ""
-    label = cells.attrs.get("long_name", name) + unit
-    summed = result.attrs["kind"] != "mean"
-    view = _View(support, _first_slice(result, name))
+class _Layer(NamedTuple):
+    """Values by row and column of a grid, or by shape. Only every `step`th row and column is held."""
+
+    support: Support
+    values: Any
+    step: int = 1
+
+
+class _Wording(NamedTuple):
+    """What is drawn: the `stem` of its outputs' suffixes, its name, and its unit in brackets."""
+
+    stem: str
+    name: str
+    unit: str
+
+    @classmethod
+    def of(cls, problem: MapProblem) -> _Wording:
+        name, unit = problem.attrs.get("long_name", problem.name), problem.attrs.get("units")
+        if problem.problem.kind != "count":
+            return cls("", name, f" ({unit})" if unit else "")
+        # Cases are mostly a map of where people live.
+        weights = problem.fine.weights
+        return cls("_rate", f"{name} per {weights.name if weights else 'weight'}", "")
+
+
+def result_picture(model: MapModel, result: Any, *, title: str = "") -> Figure:
+    """The sources beside what `model.predict` made of them, in the first slice that has values."""
+    fitted = model._require_fit()
+    problem, field, words = fitted.problem, fitted.fields[0], _Wording.of(fitted.problem)
+
+    def layer(suffix: str) -> _Layer:
+        found = _layer(result, problem.name + suffix, int(field.slices[0]))
+        return found._replace(support=with_known_width(found.support, problem.fine.support))
+
+    mean = layer(words.stem)
+    view = _View(mean)
+    stations = view.stations(problem, field)
     panels = [
-        view.panel(
-            "Coarse input",
-            label + " in each cell" * summed,
-            with_known_width(cells.support, support),
-            cells.values[:, 0],
-        ),
-        view.panel("Fine estimate", label, support, _first_slice(result, name)),
-        view.panel("Spread", f"standard deviation{unit}", support, _first_slice(result, f"{name}_std"), "magma"),
+        *_sources(view, problem, field, stations),
+        *_estimate(view, words, mean, layer(f"{words.stem}_std"), stations),
     ]
-    if f"{name}_unsupported" in result:
-        lack = _first_slice(result, f"{name}_unsupported")
-        panels.append(replace(view.panel("Extrapolation", "lack of support", support, lack, "Reds"), limits=(0, 1)))
-    steps = [f"{dim} {cells.slices.indexes[dim][0] if dim in cells.slices.indexes else 0}" for dim in cells.sizes]
-    return view.draw(panels, title or ", ".join(steps))
+    if f"{problem.name}_bias" in result:
+        bias = view.panel("Bias", f"coarse input less the truth{words.unit}", layer("_bias"), "RdBu_r")
+        panels.append(replace(bias, centred=True))
+    if f"{problem.name}_unsupported" in result:
+        lack = view.panel("Extrapolation", "lack of support", layer("_unsupported"), "Reds")
+        panels.append(replace(lack, limits=(0, 1)))
+    return view.draw(panels, title or problem.slices.name(int(field.slices[0])))
+
+
+def model_picture(problem: MapProblem, field: WholeField, curves: Mapping[str, Any]) -> Figure:
+    """The map of a `field` with one slice, its spread, and the `curves` of the covariates that matter most."""
+    words = _Wording.of(problem)
+    mean, std = _predicted(problem, field, (words.stem, f"{words.stem}_std"))
+    view, responses = _View(mean), []
+    for name in sorted(curves, key=lambda name: -np.ptp(curves[name].effect))[:_MOST_RESPONSES]:
+        (values, effect, spread), classes = curves[name], problem.fine.classes.get(name)
+        band = effect - _Z_90 * spread, effect + _Z_90 * spread
+        label = f"change in {words.name}{' per unit of weight' * (problem.problem.kind == 'total')}{words.unit}"
+        responses.append(plots.Response(name, label, values, effect, *band, [*map(str, classes)] if classes else None))
+    panels = _estimate(view, words, mean, std, view.stations(problem, field))
+    return view.draw(panels, problem.slices.name(int(field.slices[0])), responses)
 
 
 def summary_picture(summary: Any) -> Figure:
-    """Of what `aggregate` or `exceedance` made."""
+    """Of what `aggregate` or `exceedance_map` made, in its first slice."""
     names = [
         name
         for name in summary.attrs.get("dimensions", summary)
         if not name.endswith(("_draws", "_quantiles", "_weights"))
     ]
-    support = _support(summary, names[0])
-    view = _View(support, _first_slice(summary, names[0]))
+    layers = {name: _layer(summary, name, 0) for name in names}
+    view = _View(layers[names[0]])
+    if "threshold" in summary.attrs:
+        title = f"{names[0].removesuffix('_exceedance')} above {summary.attrs['threshold']:g}"
+        return view.draw([replace(view.panel(title, "probability", layers[names[0]]), limits=(0, 1))], "")
     return view.draw(
-        [
-            view.panel("", name, support, _first_slice(summary, name), "magma" if name.endswith("_std") else "viridis")
-            for name in names
-        ],
-        f"probability of lying above {summary.attrs['threshold']:g}" if "threshold" in summary.attrs else "",
+        [view.panel("", name, layers[name], "magma" if name.endswith("_std") else "viridis") for name in names], ""
     )
 
 
-def _support(result: Any, name: str) -> Support:
-    if is_regions(result):
-        return Regions.of(result, "result", points=True)
-    return grid_variables(result, "result", bands=None)[name].frame.grid
+def _sources(view: _View, problem: MapProblem, field: WholeField, stations: plots.Dots | None) -> list[plots.Panel]:
+    """Stations are drawn on each map in its own colours, so that a bias shows."""
+    words, observed, kind, panels = _Wording.of(problem), field.observations, problem.problem.kind, []
+    label = words.name + words.unit + " in each cell" * (kind == "total")
+    for number, cells in enumerate(problem.maps):
+        values = observed.values[observed.source == number, 0]
+        if kind == "total":
+            values = problem.slices.spread_over(cells, cells.values)[:, field.slices[0]]
+        title = field.model.sources[number].name if len(problem.maps) > 1 else "Coarse input"
+        panel = view.panel(title + ", and stations" * bool(stations), label, _Layer(cells.support, values))
+        panels.append(replace(panel, dots=stations))
+    return panels or [plots.Panel("Stations", label, np.empty(0), dots=stations)]
 
 
-def _first_slice(result: Any, name: str) -> Any:
+def _estimate(view: _View, words: _Wording, mean: _Layer, std: _Layer, dots: plots.Dots | None) -> list[plots.Panel]:
+    spread = view.panel("Spread", f"standard deviation{words.unit}", std, "magma")
+    return [
+        view.panel("Fine estimate", words.name + words.unit, mean),
+        replace(spread, dots=dots and dots._replace(values=None)),
+    ]
+
+
+def _layer(result: Any, name: str, number: int) -> _Layer:
+    """One slice of a result's variable."""
     if is_regions(result):
-        return np.array([np.ravel(row)[0] for row in result[name]])
+        values = np.array([np.ravel(row)[number] for row in result[name]])
+        return _Layer(Regions.of(result, "result", points=True), values)
     data, frame = grid_variables(result, "result", bands=None)[name]
-    return frame.arrange(data)[(0,) * (data.ndim - 2)]
+    data = frame.arrange(data)
+    return _Layer(frame.grid, data[np.unravel_index(number, data.shape[:-2]) if data.ndim > 2 else ()])
+
+
+def _predicted(problem: MapProblem, field: WholeField, suffixes: Sequence[str]) -> list[_Layer]:
+    """Thinned as the chunks arrive, because the whole map may not fit in memory."""
+    support, request = problem.fine.support, Request.of(field.model.kind, None, None, 0, problem.reader.extrapolate)
+    step = (max(support.shape) - 1) // _MOST_SIDE + 1 if isinstance(support, Grid) else 1
+    shown = np.full((len(suffixes), *(-(-size // step) for size in support.shape)), np.nan)
+    question = Values(request, np.empty((0, problem.slices.size)))
+    for piece in field.ask(question, field.chunks(sum(request.outputs.values()))):
+        rows, columns = np.divmod(piece.index, support.shape[1])
+        kept = (rows % step == 0) & (columns % step == 0)
+        shown[:, rows[kept] // step, columns[kept] // step] = [piece.outputs[each][kept, 0, 0] for each in suffixes]
+    return [_Layer(support, values, step) for values in shown]
 
 
 class _View:
-    def __init__(self, support: Support, values: Any) -> None:
+    def __init__(self, layer: _Layer) -> None:
         """Frames the part of the map that has values."""
+        support = layer.support
         self.crs, self.angular = support.crs, support.angular
         metres = not self.angular and self.crs is not None and self.crs.axis_info[0].unit_conversion_factor == 1
         self.scale = 1e-3 if metres else 1.0
         self.extent = support.extent
         self.middle = float(self.extent[[0, 2]].mean())
         if isinstance(support, Grid):
-            step = max(support.shape) // _MOST_SIDE + 1
-            filled = np.isfinite(np.asarray(values[::step, ::step]))
+            skip = (max(layer.values.shape) - 1) // _MOST_SIDE + 1
+            filled, step = np.isfinite(np.asarray(layer.values[::skip, ::skip])), skip * layer.step
             spans = [np.flatnonzero(filled.any(axis=axis)) if filled.any() else [0, np.inf] for axis in (1, 0)]
             rows, columns = (
                 np.linspace(span[0] * step, min((span[-1] + 1) * step, size), 25)
@@ -108,25 +186,38 @@ class _View:
         names = [f"{'rotated ' * rotated}{name} (°)" for name in ("longitude", "latitude")]
         self.axis_labels = (names[0], names[1]) if self.angular else ("x (km)", "y (km)") if metres else ("x", "y")
 
-    def draw(self, panels: list[Panel], title: str) -> Figure:
+    def draw(self, panels: list[plots.Panel], title: str, responses: Sequence[plots.Response] = ()) -> Figure:
         stretch = 1 / np.cos(np.radians(min(abs(self.extent[[1, 3]].mean()), 70))) if self.angular else 1.0
-        return draw_maps(panels, self.extent * self.scale, self.axis_labels, stretch, title)
+        return plots.draw_maps(panels, self.extent * self.scale, self.axis_labels, stretch, title, responses)
 
-    def panel(self, title: str, label: str, support: Support, values: Any, palette: str = "viridis") -> Panel:
+    def stations(self, problem: MapProblem, field: WholeField) -> plots.Dots | None:
+        """Those with a reading in the field's first slice."""
+        if (sites := problem.problem.stations) is None:
+            return None
+        readings = field.observations.values[-len(sites.places) :, 0]
+        x, y, *up = sites.places[np.isfinite(readings)].T
+        if up:
+            x, y = np.degrees([np.arctan2(y, x), np.arctan2(up[0], np.hypot(x, y))])
+        x, y = reproject(x, y, WGS84 if up else problem.fine.support.crs, self.crs)
+        x = wrapped(x, self.middle) if self.angular else x
+        return plots.Dots(x * self.scale, y * self.scale, readings[np.isfinite(readings)])
+
+    def panel(self, title: str, label: str, layer: _Layer, palette: str = "viridis") -> plots.Panel:
+        support, values, step = layer
         if isinstance(support, Regions):
             shapes = move_shapes(support.shapes, support.crs, self.crs)
             shapes = turns(shapes) if self.angular else shapely.transform(shapes, lambda xy: xy * self.scale)
-            return Panel(title, label, np.resize(values, len(shapes)), shapes=shapes, palette=palette)
+            return plots.Panel(title, label, np.resize(values, len(shapes)), shapes=shapes, palette=palette)
         values = values.reshape(support.shape) if values.ndim == 1 else values
         rows, columns = self._in_sight(support)
         x, y = self._corners(support, rows.astype(float), columns.astype(float))
-        shown = np.array(values[rows[:-1]][:, columns[:-1] % support.shape[1]])
+        shown = np.array(values[rows[:-1] // step][:, columns[:-1] % support.shape[1] // step])
         lost = ~np.isfinite(x)
         torn = lost[1:, 1:] | lost[:-1, :-1] | lost[1:, :-1] | lost[:-1, 1:]
         if self.angular:
             torn |= (np.abs(x[1:, 1:] - x[:-1, :-1]) > 180) | (np.abs(x[1:, :-1] - x[:-1, 1:]) > 180)
         shown[torn & (shown.size > 1)] = np.nan
-        return Panel(
+        return plots.Panel(
             title, label, shown, (np.nan_to_num(x) * self.scale, np.nan_to_num(y) * self.scale), palette=palette
         )
 

@@ -1,11 +1,11 @@
-"""Maps side by side."""
+"""Maps side by side, and the response curves that go with them."""
 
 from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -18,10 +18,23 @@ from matplotlib.path import Path
 from meanprocess._types import Array
 from meanprocess.plots._text import literal
 
+_MOST_ACROSS, _MOST_CLASSES_NAMED = 4, 25
+
+
+class Dots(NamedTuple):
+    """Stations. Without `values` they only mark their places."""
+
+    x: Array
+    y: Array
+    values: Array | None = None
+
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """Values on a mesh with `corners` (x, y), or on `shapes`. Panels with one `label` share a colour scale."""
+    """Values on a mesh with `corners` (x, y), or on `shapes`, or none. Panels with one `label` share a colour scale.
+
+    That scale has the given `limits`, or follows the values, and may be `centred` on zero.
+    """
 
     title: str
     label: str
@@ -30,33 +43,102 @@ class Panel:
     shapes: Any = None
     palette: str = "viridis"
     limits: tuple[float, float] | None = None
+    centred: bool = False
+    dots: Dots | None = None
+
+    @property
+    def coloured(self) -> list[Array]:
+        every = [self.values, self.dots.values if self.dots else None]
+        return [each[np.isfinite(each)] for each in every if each is not None and np.isfinite(each).any()]
+
+
+class Response(NamedTuple):
+    """A covariate's effect, between `lower` and `upper`, at some values or for each of its `classes`."""
+
+    name: str
+    label: str
+    values: Array
+    effect: Array
+    lower: Array
+    upper: Array
+    classes: Sequence[str] | None = None
 
 
 def draw_maps(
-    panels: Sequence[Panel], extent: Array, axis_labels: tuple[str, str], stretch: float, title: str = ""
+    panels: Sequence[Panel],
+    extent: Array,
+    axis_labels: tuple[str, str],
+    stretch: float,
+    title: str = "",
+    responses: Sequence[Response] = (),
 ) -> Figure:
     """`extent` is west, south, east and north. `stretch` is the length of a unit of y in units of x."""
     west, south, east, north = extent
     tallness = float(np.clip(stretch * (north - south) / (east - west), 0.3, 1.6))
-    figure = Figure(figsize=(4.8 * len(panels), 4.2 * tallness + 1.8), layout="compressed")
-    for axes, panel in zip(
-        figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0], panels, strict=True
-    ):
-        alike = [each.values[np.isfinite(each.values)] for each in panels if each.label == panel.label]
-        # A few extreme pixels would wash out all the rest.
-        ends = np.array([np.percentile(each, [0.5, 99.5]) for each in alike if each.size] or [np.arange(2.0)])
-        drawn = _draw(axes, panel, Normalize(*panel.limits or (ends.min(), ends.max())))
-        bar = figure.colorbar(drawn, ax=axes, location="bottom", extend="both", aspect=30, pad=0.03)
-        bar.set_label(literal(textwrap.fill(panel.label, 55)))
-        bar.ax.locator_params(nbins=5)
-        axes.set(xlim=(west, east), ylim=(south, north), aspect=stretch, facecolor="0.92")
-        axes.set(title=literal(panel.title), xlabel=literal(axis_labels[0]), ylabel=literal(axis_labels[1]))
+    count = len(panels) + len(responses)
+    down = -(-count // _MOST_ACROSS)
+    across, width = -(-count // down), 3.8 / max(tallness, 1) ** 0.5
+    figure = Figure(figsize=((width + 0.5) * across + 0.4, (width * tallness + 1.6) * down + 0.2), layout="constrained")
+    places = [figure.add_subplot(down, across, number + 1) for number in range(count)]
+    for number, (axes, panel) in enumerate(zip(places, panels, strict=False)):
+        _draw_panel(axes, panel, [values for each in panels if each.label == panel.label for values in each.coloured])
+        axes.set(xlim=(west, east), ylim=(south, north), aspect=stretch, facecolor="0.92", anchor="C")
+        axes.set(title=literal(panel.title), xlabel=literal(axis_labels[0]))
+        axes.set_ylabel(literal(axis_labels[1]) * (number % across == 0))
+        axes.tick_params(labelleft=number % across == 0)
         axes.ticklabel_format(style="plain", useOffset=False)
         axes.locator_params(nbins=4)
-        axes.label_outer()
+    for axes, response in zip(places[len(panels) :], responses, strict=True):
+        if axes is not places[len(panels)]:
+            axes.sharey(places[len(panels)])
+        _draw_response(axes, response)
+        axes.set_box_aspect(float(np.clip(tallness, 0.6, 1.2)))
     if title:
-        figure.supxlabel(literal(title), fontsize="medium")
+        figure.suptitle(literal(title))
     return figure
+
+
+def _draw_panel(axes: Axes, panel: Panel, alike: Sequence[Array]) -> None:
+    # A few extreme pixels would wash out all the rest.
+    ends = np.array([np.percentile(each, [0.5, 99.5]) for each in alike] or [np.arange(2.0)])
+    low, high = panel.limits or (
+        (-np.abs(ends).max(), np.abs(ends).max()) if panel.centred else (ends.min(), ends.max())
+    )
+    # Rounding errors in a flat map would fill the whole scale.
+    norm = Normalize(low, high if high - low > 1e-9 * abs(high) else low + (0.1 * abs(low) or 1))
+    drawn = _draw(axes, panel, norm) if panel.values.size else None
+    if dots := panel.dots:
+        size = float(np.clip(3000 / max(dots.x.size, 1), 1, 36))
+        if dots.values is None:
+            axes.scatter(dots.x, dots.y, size / 3, "white", edgecolors="black", linewidths=size / 90)
+        else:
+            style: dict[str, Any] = {"cmap": panel.palette, "norm": norm, "linewidths": size / 45}
+            drawn = axes.scatter(dots.x, dots.y, size, dots.values, edgecolors="white", **style)
+    beyond = [any((each < low).any() for each in panel.coloured), any((each > high).any() for each in panel.coloured)]
+    extend = ("neither", "min", "max", "both")[beyond[0] + 2 * beyond[1]]
+    assert drawn is not None
+    bar = axes.figure.colorbar(drawn, ax=axes, location="bottom", extend=extend, aspect=28, pad=0.03, shrink=0.9)
+    bar.set_label(literal(textwrap.fill(panel.label, 42)))
+    bar.ax.locator_params(nbins=4 + (panel.limits is not None))
+    bar.ax.ticklabel_format(useOffset=False, scilimits=(-3, 5))
+
+
+def _draw_response(axes: Axes, response: Response) -> None:
+    at, effect = response.values, response.effect
+    axes.axhline(0, color="0.8", linewidth=1)
+    if response.classes is None:
+        axes.fill_between(at, response.lower, response.upper, alpha=0.25, linewidth=0)
+        axes.plot(at, effect)
+        axes.locator_params("x", nbins=5)
+    else:
+        axes.errorbar(at, effect, [effect - response.lower, response.upper - effect], fmt="o")
+        named = slice(None, None, (at.size - 1) // _MOST_CLASSES_NAMED + 1)
+        names = [literal(each if len(each) <= 16 else each[:15] + "…") for each in response.classes[named]]
+        slanted: dict[str, Any] = {"rotation": 45, "ha": "right"} if sum(map(len, names)) > 25 else {}
+        axes.set_xticks(at[named], names, **slanted)
+        axes.set_xlim(at[0] - 0.5, at[-1] + 0.5)
+    axes.set(title="Response, with 90% interval", xlabel=literal(response.name))
+    axes.set_ylabel(literal(textwrap.fill(response.label, 32)))
 
 
 def _draw(axes: Axes, panel: Panel, norm: Normalize) -> Any:
