@@ -37,7 +37,8 @@ def open_tables(inputs: Inputs) -> Tables:
     bag, value, covariates = inputs.bag, inputs.value, inputs.covariates
     if len(inputs.fine) != 1 or not inputs.fine[0].is_table or isinstance(inputs.weights, Source):
         raise InputError(
-            f"{inputs.coarse[0].path} is a plain table, so FINE must be one table of rows, with any weights."
+            f"{inputs.coarse[0].path} is a plain table, so FINE must be one table of rows, with any weights. "
+            "If it holds stations, give it as --stations, with - as COARSE."
         )
     if bag is None or value is None or not covariates:
         raise InputError("For two tables, name their shared column (--bag), the --value and the --covariates.")

@@ -87,6 +87,8 @@ class Inputs:
             select={dim: [step for each, step in steps if each == dim] for dim, _ in steps},
             encoding=flags["encoding"],
         )
+        if not (inputs.coarse or inputs.value) and inputs.stations and inputs.stations.is_netcdf:
+            inputs = replace(inputs, value=inputs.stations.part)
         if inputs.are_tables and (named := [name for name in _ONLY_FOR_MAPS if flags.get(name)]):
             raise InputError(
                 f"--{named[0].replace('_', '-')} is for maps, but {inputs.coarse[0].path} is a plain table. "
@@ -182,7 +184,14 @@ class Inputs:
 
         from meanprocess.io import read_stations
 
-        table = read_stations(source, places=self.places, value=value, encoding=self.encoding)
+        try:
+            table = read_stations(source, places=self.places, value=value, encoding=self.encoding)
+        except InputError as error:
+            if self.places or not str(error).startswith(f"There is no column {value!r}"):
+                raise
+            raise InputError(
+                f"{error} Name the readings with --value, or give --places if each station has a column."
+            ) from error
         # Beside a map, readings go by its steps.
         for dim, wanted in self.select.items():
             if dim in table and not self.coarse:

@@ -57,8 +57,7 @@ class _Wording(NamedTuple):
         if problem.problem.kind != "count":
             return cls("", name, f" ({unit})" if unit else "")
         # Cases are mostly a map of where people live.
-        weights = problem.fine.weights
-        return cls("_rate", f"{name} per {weights.name if weights else 'weight'}", "")
+        return cls("_rate", f"risk: {name} per unit of weight", "")
 
 
 def result_picture(model: MapModel, result: Any, *, title: str = "") -> Figure:
@@ -83,7 +82,7 @@ def result_picture(model: MapModel, result: Any, *, title: str = "") -> Figure:
     if f"{problem.name}_unsupported" in result:
         lack = view.panel("Extrapolation", "lack of support", layer("_unsupported"), "Reds")
         panels.append(replace(lack, limits=(0, 1)))
-    return view.draw(panels, title or problem.slices.name(int(field.slices[0])))
+    return view.draw(panels, title or _step(problem, field))
 
 
 def model_picture(problem: MapProblem, field: WholeField, curves: Mapping[str, Any]) -> Figure:
@@ -97,7 +96,7 @@ def model_picture(problem: MapProblem, field: WholeField, curves: Mapping[str, A
         label = f"change in {words.name}{' per unit of weight' * (problem.problem.kind == 'total')}{words.unit}"
         responses.append(plots.Response(name, label, values, effect, *band, [*map(str, classes)] if classes else None))
     panels = _estimate(view, words, mean, std, view.stations(problem, field))
-    return view.draw(panels, problem.slices.name(int(field.slices[0])), responses)
+    return view.draw(panels, _step(problem, field), responses)
 
 
 def summary_picture(summary: Any) -> Figure:
@@ -137,6 +136,10 @@ def _estimate(view: _View, words: _Wording, mean: _Layer, std: _Layer, dots: plo
         view.panel("Fine estimate", words.name + words.unit, mean),
         replace(spread, dots=dots and dots._replace(values=None)),
     ]
+
+
+def _step(problem: MapProblem, field: WholeField) -> str:
+    return problem.slices.name(int(field.slices[0])).replace(" 00:00:00", "")
 
 
 def _layer(result: Any, name: str, number: int) -> _Layer:

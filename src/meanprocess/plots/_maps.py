@@ -76,8 +76,8 @@ def draw_maps(
     west, south, east, north = extent
     tallness = float(np.clip(stretch * (north - south) / (east - west), 0.3, 1.6))
     count = len(panels) + len(responses)
-    down = -(-count // _MOST_ACROSS)
-    across, width = -(-count // down), 3.8 / max(tallness, 1) ** 0.5
+    down = -(-count // (_MOST_ACROSS if tallness > 0.5 else 3))
+    across, width = -(-count // down), 3.8 / tallness**0.4
     figure = Figure(figsize=((width + 0.5) * across + 0.4, (width * tallness + 1.6) * down + 0.2), layout="constrained")
     places = [figure.add_subplot(down, across, number + 1) for number in range(count)]
     for number, (axes, panel) in enumerate(zip(places, panels, strict=False)):
@@ -92,7 +92,7 @@ def draw_maps(
         if axes is not places[len(panels)]:
             axes.sharey(places[len(panels)])
         _draw_response(axes, response)
-        axes.set_box_aspect(float(np.clip(tallness, 0.6, 1.2)))
+        axes.set_box_aspect(float(np.clip(tallness, 0.45, 1.2)))
     if title:
         figure.suptitle(literal(title))
     return figure
@@ -108,7 +108,7 @@ def _draw_panel(axes: Axes, panel: Panel, alike: Sequence[Array]) -> None:
     norm = Normalize(low, high if high - low > 1e-9 * abs(high) else low + (0.1 * abs(low) or 1))
     drawn = _draw(axes, panel, norm) if panel.values.size else None
     if dots := panel.dots:
-        size = float(np.clip(3000 / max(dots.x.size, 1), 1, 36))
+        size = float(np.clip(7000 / max(dots.x.size, 1), 1, 36))
         if dots.values is None:
             axes.scatter(dots.x, dots.y, size / 3, "white", edgecolors="black", linewidths=size / 90)
         else:
