@@ -303,10 +303,10 @@ def _learned(model: Model, problem: Problem, kernel: Kernel | None) -> Model:
         members = average_risks(patches, batches, scaling, model.sources[0])
     else:
         members = learn_members(batches, scaling, model.sources, kernel)
-    model = replace(model, scaling=scaling, members=members)
+    model = replace(model, scaling=scaling, members=members, stationary=kernel is not None)
     if record := _record(problem, scene):
         model = replace(model, history=_history.tuned(model, record, patches, batches))
-    model = _spread.calibrated(model, patches, batches)
+    model = _spread.with_nugget(model, batches)
     seen = np.flatnonzero(scene.observations.seen)
     if scaling.columns.position or seen.size <= MOST_EXACT_BAGS:
         return model

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from meanprocess._threads import thread_map
-from meanprocess._types import Array, Indices
+from meanprocess._types import Array, Indices, Mask
 from meanprocess.downscaling._model import LEAST_VARIANCE, Member, Slices, error_terms
 from meanprocess.downscaling._observations import Residuals, Source
 from meanprocess.downscaling._tiles import depth_for, evenly
@@ -64,6 +64,21 @@ def slice_groups(residuals: Residuals) -> list[Slices]:
     ]
 
 
+def _tempered(groups: list[Slices], biased: Mask) -> list[Slices]:
+    """Let the biased rows together count as no more than the trusted ones, but for how well they predict those.
+
+    Otherwise the process would learn to be the product, which has many more values than there are stations.
+    """
+    if not biased.any():
+        return groups
+    say = min(1, max(np.count_nonzero(~biased), 1) / np.count_nonzero(biased))
+    return groups + [
+        Slices(rows[own], values[own], variance[own], (say - 1) * count)
+        for rows, values, variance, count in groups
+        if say < 1 and (own := biased[rows]).any()
+    ]
+
+
 def batches_of(patches: Sequence[Patch], scaling: Scaling, sources: Sequence[Source]) -> list[PatchBatch]:
     most = max(len(patch.residuals.standard) for patch in patches)
     depth = max(depth_for(most, _PATCH_POINTS), 2) if scaling.columns.position else depth_for(most, _TABLE_POINTS)
@@ -74,7 +89,8 @@ def batches_of(patches: Sequence[Patch], scaling: Scaling, sources: Sequence[Sou
         parts = [
             term.covariance(observed, scaling.of_points(observed.centres)) for term in error_terms(sources, scaling)
         ]
-        batches.append(PatchBatch(at, observed.source, Noise(parts=tuple(parts)), slice_groups(residuals)))
+        groups = _tempered(slice_groups(residuals), np.array([source.biased for source in sources])[observed.source])
+        batches.append(PatchBatch(at, observed.source, Noise(parts=tuple(parts)), groups))
     return batches
 
 

@@ -52,7 +52,10 @@ def error_terms(sources: Sequence[Source], scaling: Scaling) -> list[ErrorTerm]:
 
 
 class Slices(NamedTuple):
-    """Slices that see the same `rows` of a patch with the same known `variance`, and how many they count as."""
+    """Slices that see the same `rows` of a patch with the same known `variance`, and how many they count as.
+
+    A negative `count` takes their evidence away.
+    """
 
     rows: Indices
     values: Array
@@ -98,12 +101,12 @@ class Member:
         covariance = signal + (np.diag(error) if error.ndim == 1 else error)
         evidence, slope, by_level = 0.0, np.zeros_like(signal), np.zeros(len(at))
         for rows, values, variance, count in groups:
-            share, block = np.sqrt(count / values.shape[1]), np.ix_(rows, rows)
+            share, block = np.sqrt(abs(count) / values.shape[1]), np.ix_(rows, rows)
             residual = share * (values - self.levels[source[rows], None])
-            own, alpha, pull = normal_evidence(DenseFactor(covariance[block] + np.diag(variance)), residual, count)
-            evidence += own
-            slope[block] += pull
-            by_level[rows] += share * alpha.sum(axis=1)
+            own, alpha, pull = normal_evidence(DenseFactor(covariance[block] + np.diag(variance)), residual, abs(count))
+            evidence += np.sign(count) * own
+            slope[block] += np.sign(count) * pull
+            by_level[rows] += np.sign(count) * share * alpha.sum(axis=1)
         by_source = [
             np.bincount(source, each, self.gains.size)[self.biased]
             for each in (2 * np.sum(slope * signal, 1), by_level)
@@ -142,6 +145,8 @@ class Model:
         The least and the greatest value of each covariate that was seen.
     regressions
         The processes that regress covariates or values on the mediator.
+    stationary
+        Whether the kernel is the user's own, whose spread is then only scaled to the errors nearby.
     """
 
     scaling: Scaling
@@ -155,6 +160,7 @@ class Model:
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     regressions: list[Process] = field(default_factory=list)
     history: History | None = None
+    stationary: bool = False
 
     @property
     def columns(self) -> Columns:

@@ -50,6 +50,7 @@ def plain_model(model: Model) -> dict[str, Any]:
         "nugget": model.nugget,
         "regressions": [_plain_process(process) for process in model.regressions],
         "history": model.history and model.history._asdict(),
+        "stationary": model.stationary,
     }
 
 
@@ -75,4 +76,5 @@ def model_from_plain(plain: dict[str, Any]) -> Model:
         {name: (ends[0], ends[1]) for name, ends in plain["ranges"].items()},
         [_process(each) for each in plain["regressions"]],
         plain["history"] and History(**plain["history"]),
+        plain["stationary"],
     )

@@ -260,7 +260,7 @@ class TilePosterior:
         for group in self.groups if self.probed and self.model.columns.position else []:
             mean = self._at_probes(group, group.posteriors)
             detail[:, group.slices] = (self.basis.apply(mean**2) - self.basis.apply(mean) ** 2).clip(min=0)
-        return Calibration(self.model, self.residuals, self.places, *self.leave_one_out(), detail)
+        return Calibration(self.model, self.residuals, *self.leave_one_out(), detail)
 
     def member_moments(self, points: Points, crosses: Sequence[Array] | None = None) -> tuple[Array, Array]:
         """Each member's mean and variance, of shape (n_members, n_points, n_slices). An unseen slice gets the prior."""

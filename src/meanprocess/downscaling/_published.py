@@ -24,7 +24,7 @@ from meanprocess.linalg import DenseFactor
 from meanprocess.process import Batch, Noise, Process, VariationalProcess, conditional_weights, learn, maximize
 
 MOST_CELLS = 2000
-INDUCING_POINTS = 200
+INDUCING_POINTS = 500
 # Bags are whole up to this many points in all, and beyond that stand-ins.
 _LEARNING_POINTS, EXACT_POINTS = 1200, 6000
 _SPREAD = 1.5
