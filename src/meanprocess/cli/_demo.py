@@ -1,13 +1,18 @@
 """`meanprocess demo`: examples that need no download."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from meanprocess.cli import _flags
 from meanprocess.cli._map_outputs import save_picture
 from meanprocess.io import PICTURES, Output, staged
+
+if TYPE_CHECKING:
+    import numpy as np
 
 _CELL_SIDE, _STATIONS = 16, 40
 
@@ -35,7 +40,7 @@ def _terrain(picture_path: Path, seed: int) -> None:
     import pandas as pd
     import xarray as xr
     from matplotlib.cbook import get_sample_data
-    from scipy.ndimage import gaussian_filter, zoom
+    from scipy.ndimage import zoom
 
     from meanprocess import MapModel
     from meanprocess.maps import result_picture
@@ -51,10 +56,7 @@ def _terrain(picture_path: Path, seed: int) -> None:
 
     # Air cools with height, cold air pools in the valleys, and weather adds what no covariate explains.
     rng = np.random.default_rng(seed)
-    weather = sum(
-        width**1.6 / 20 * gaussian_filter(rng.normal(size=height.shape), width) for width in (2, 4, 8, 16, 32)
-    )
-    truth = (18 - 0.0065 * elevation - 2 * np.exp((height.min() - elevation) / 80) + weather * 2).rename("temperature")
+    truth = 18 - 0.0065 * elevation - 2 * np.exp((height.min() - elevation) / 80) + 0.5 * _weather(rng, height.shape)
     # The coarse product is too warm, and more so in the east. The stations are right, but for a small error.
     product = truth + 1.5 + xr.DataArray(np.linspace(-0.5, 0.5, lon.size), {"lon": lon})
     coarse = product.coarsen(lat=_CELL_SIDE, lon=_CELL_SIDE).mean().rename("temperature").assign_attrs(units="°C")
@@ -77,3 +79,14 @@ def _terrain(picture_path: Path, seed: int) -> None:
     print(f"  error (RMSE), meanprocess          {np.sqrt(np.mean(error**2)):.2f} °C")
     print(f"  truth inside the 90% interval      {covered:.0%} of pixels")
     save_picture(result_picture(model, result, title="A simulated temperature on real terrain"), picture_path)
+
+
+def _weather(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """A field of unit variance that is rough at every scale, with the spectrum of turbulence (Kolmogorov's)."""
+    import numpy as np
+
+    # Twice the size, so that opposite edges are not alike.
+    wide = [2 * size for size in shape]
+    frequency = np.hypot(np.fft.fftfreq(wide[0])[:, None], np.fft.rfftfreq(wide[1])).clip(min=1 / max(shape))
+    field = np.fft.irfft2(np.fft.rfft2(rng.normal(size=wide)) * frequency ** (-4 / 3))[: shape[0], : shape[1]]
+    return np.asarray((field - field.mean()) / field.std())
