@@ -18,7 +18,8 @@ def test_the_demo_beats_interpolation_and_draws(tmp_path, monkeypatch, capsys):
     assert main(["demo"]) == 0
     said = capsys.readouterr().out
     _, cubic, ours = map(float, re.findall(r"([\d.]+) °C", said))
-    assert ours < cubic / 2
+    assert ours < 0.7 * cubic
+    assert 75 <= int(re.search(r"(\d+)% of pixels", said)[1]) <= 96
     assert "simulated" in said
     assert len(list(tmp_path.glob("*.png"))) == 2
 

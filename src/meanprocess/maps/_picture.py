@@ -11,6 +11,7 @@ import shapely
 
 from meanprocess import plots
 from meanprocess._types import Array
+from meanprocess.columns import label_text
 from meanprocess.downscaling import Request, Values, WholeField
 from meanprocess.geo import (
     WGS84,
@@ -64,6 +65,7 @@ def result_picture(model: MapModel, result: Any, *, title: str = "") -> Figure:
     """The sources beside what `model.predict` made of them, in the first slice that has values."""
     fitted = model._require_fit()
     problem, field, words = fitted.problem, fitted.fields[0], _Wording.of(fitted.problem)
+    field = field.of_slices(np.flatnonzero(np.isfinite(field.observations.values).any(axis=0))[:1])
 
     def layer(suffix: str) -> _Layer:
         found = _layer(result, problem.name + suffix, int(field.slices[0]))
@@ -91,10 +93,10 @@ def model_picture(problem: MapProblem, field: WholeField, curves: Mapping[str, A
     mean, std = _predicted(problem, field, (words.stem, f"{words.stem}_std"))
     view, responses = _View(mean), []
     for name in sorted(curves, key=lambda name: -np.ptp(curves[name].effect))[:_MOST_RESPONSES]:
-        (values, effect, spread), classes = curves[name], problem.fine.classes.get(name)
+        values, effect, spread = curves[name]
         band = effect - _Z_90 * spread, effect + _Z_90 * spread
         label = f"change in {words.name}{' per unit of weight' * (problem.problem.kind == 'total')}{words.unit}"
-        responses.append(plots.Response(name, label, values, effect, *band, [*map(str, classes)] if classes else None))
+        responses.append(plots.Response(name, label, values, effect, *band, _class_names(problem, name)))
     panels = _estimate(view, words, mean, std, view.stations(problem, field))
     return view.draw(panels, _step(problem, field), responses)
 
@@ -136,6 +138,19 @@ def _estimate(view: _View, words: _Wording, mean: _Layer, std: _Layer, dots: plo
         view.panel("Fine estimate", words.name + words.unit, mean),
         replace(spread, dots=dots and dots._replace(values=None)),
     ]
+
+
+def _class_names(problem: MapProblem, name: str) -> list[str] | None:
+    """A label's classes, by their CF `flag_meanings` where the grid has those."""
+    if not (classes := problem.fine.classes.get(name)):
+        return None
+    grids = problem.template if isinstance(problem.template, list | tuple) else [problem.template]
+    meanings: dict[Any, str] = {}
+    for grid in grids if problem.fine.frame else []:
+        if found := grid_variables(grid, "fine").get(name):
+            codes, words = (found.data.attrs.get(key, "") for key in ("flag_values", "flag_meanings"))
+            meanings |= dict(zip(map(label_text, np.ravel(codes).tolist()), str(words).split(), strict=False))
+    return [meanings.get(each, str(each)) for each in classes]
 
 
 def _step(problem: MapProblem, field: WholeField) -> str:
