@@ -89,6 +89,10 @@ class TileErrors:
         crosses = [
             tile.cross(member, points.x) + tile.past(points.x, points.anomalies) for member in tile.model.members
         ]
+        if tile.model.effects:
+            own = np.flatnonzero(points.bag >= 0)
+            for cross, member in zip(crosses, tile.model.members, strict=True):
+                cross[points.bag[own], own] += member.process.noise_scales[0]
         for group in groups:
             root = prior.copy()
             for posterior, cross, seen in zip(

@@ -70,7 +70,7 @@ class Calibration:
             surprise, weight = np.hsplit(narrow @ self._errors, 2)
             amplitude = (_BORROWED * amplitude + surprise) / (_BORROWED + weight)
         variance = amplitude * variance + 2 * disagreement
-        if model.history:
+        if model.history and model.history.scale:
             return np.asarray(model.history.inflation * variance)
         if model.columns.individuals or model.stationary:
             return np.asarray(variance + model.nugget)
