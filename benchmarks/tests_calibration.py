@@ -5,6 +5,7 @@ python benchmarks/tests_calibration.py [--repeats 200] [--rows 200] [--only WORD
 
 import argparse
 import time
+import warnings
 
 import numpy as np
 
@@ -151,6 +152,7 @@ def main():
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--only", default="", help="run the cases whose names hold this")
     options = parser.parse_args()
+    warnings.simplefilter("ignore", mp.MeanprocessWarning)
     seeds = range(options.first_seed, options.first_seed + options.repeats)
     print("| Test | Case | False alarms | Power | CPU seconds a test |\n|---|---|---|---|---|")
     for test, cases in CASES.items():

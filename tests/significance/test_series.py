@@ -99,6 +99,11 @@ def test_series_that_mostly_rise_are_not_taken_for_a_sorted_table():
         mp.independence_test(*np.random.default_rng(0).normal(1.5, 1, (2, 200)).cumsum(axis=1), **QUICK)
 
 
+def test_a_wide_table_of_few_rows_gets_no_warning():
+    old, new = np.random.default_rng(1).laplace(size=(2, 40, 400))
+    assert mp.two_sample_test(old, new, **QUICK).pvalue > 0.01
+
+
 def test_one_series_beside_independent_rows_gets_no_warning():
     assert mp.independence_test(series(4, 1, 200)[0], series(5, 1, 200, 0)[0], **QUICK).pvalue > 0.01
 

@@ -162,9 +162,10 @@ def _named(samples: tuple[Any, ...]) -> dict[Hashable, Any]:
 def _prepared(samples: Mapping[str, Any], what: str, serial: bool) -> dict[str, Array]:
     """The encoded samples, sorted by size and then by content so that they may change places."""
     encoded = dict(zip(samples, pooled(samples, what, LEAST_ROWS if serial else 2), strict=True))
+    searched = sum(points.shape[1] for points in encoded.values())
     if serial and difference_blocks([*encoded.values()], SAMPLE_BLOCKS).too_correlated:
         warn_of_long_memory(encoded)
-    elif not serial and (alike := [name for name, points in encoded.items() if looks_serial(points)]):
+    elif not serial and (alike := [name for name, points in encoded.items() if looks_serial(points, searched)]):
         warn_of_order(alike)
     return dict(sorted(encoded.items(), key=lambda item: (len(item[1]), fingerprint(item[1]))))
 

@@ -184,7 +184,7 @@ def _read(old: Any, new: Any, least_rows: int) -> list[_Column]:
 def _check_order(columns: Sequence[_Column], serial: bool) -> None:
     series = ((f"column {listing([column.name])}", column.series()) for column in columns)
     if not serial:
-        if alike := [name for name, parts in series if any(map(looks_serial, parts))]:
+        if alike := [name for name, parts in series if any(looks_serial(each, 2 * len(columns)) for each in parts)]:
             warn_of_order(alike)
     elif slow := {
         name: max(parts, key=trend_share)

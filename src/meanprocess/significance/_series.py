@@ -135,11 +135,14 @@ def shared_memory(first: Array, second: Array) -> float:
     return float(2 * _memory(_autocorrelations(first)) @ _memory(_autocorrelations(second)) - 1)
 
 
-def looks_serial(points: Array) -> bool:
+def looks_serial(points: Array, searched: int = 2) -> bool:
     """Whether, in any column, neighbouring rows are more alike than rows a little farther apart.
 
-    Sorting, by these columns or by others, makes the two equally alike, and so does not count.
+    Sorting, by these columns or by others, makes the two equally alike, and so does not count. The more columns
+    are `searched` in all, the more one must show.
     """
+    # The largest of many chance scores grows as the root of the logarithm of their number.
+    bar = _BEYOND_CHANCE * np.sqrt(1 + np.log(max(1, searched / 2)) / 8)
     far, found = int(np.clip(len(points) // 60, 4, 20)), False
     for column in points[:100_000].T:
         steps, middle = np.diff(column), np.arange(far, len(column) - far)
@@ -153,7 +156,7 @@ def looks_serial(points: Array) -> bool:
             found = True
         # Each row against the mean of those on either side, which leaves out any smooth drift.
         near, farther = (2 * column[middle] - column[middle - lag] - column[middle + lag] for lag in (1, far))
-        ratio = min(np.exp(-_BEYOND_CHANCE / np.sqrt(n_steps)), 1 - 2 / 3 * _HARMFUL_EXCESS)
+        ratio = min(np.exp(-bar / np.sqrt(n_steps)), 1 - 2 / 3 * _HARMFUL_EXCESS)
         # Sorted groups make a few large jumps, which a variance feels but a count of rows does not.
         closer = np.sign(np.abs(farther) - np.abs(near))
         found |= bool(near.var() < ratio * farther.var() and closer.sum() > 0.1 * np.abs(closer).sum())
