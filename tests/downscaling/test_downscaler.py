@@ -125,3 +125,36 @@ def test_bags_may_be_a_multi_index():
     pairs = pd.MultiIndex.from_arrays(np.divmod(bags, 5))
     model = mp.Downscaler().fit(x, pairs, z.set_axis(pd.MultiIndex.from_arrays(np.divmod(z.index, 5))))
     np.testing.assert_allclose(model.predict(x), mp.Downscaler().fit(x, bags, z).predict(x))
+
+
+def test_fitted_rows_are_known_in_single_precision():
+    x, bags, z, _ = table()
+    x, z = x * [1, 50] + [1000, 0], z + np.random.default_rng(0).normal(size=30)
+    model = mp.Downscaler().fit(x, bags, z)
+    np.testing.assert_allclose(model.predict(x.astype("f4")[::-2]), model.predict()[::-2], atol=0.01)
+
+
+def test_the_covariance_knows_that_bags_are_reproduced():
+    x, bags, z, _ = table(20, 200)
+    covariance = mp.Downscaler().fit(x, bags, z).predict(x, return_cov=True)[1]
+    assert covariance[np.ix_(bags == 3, bags == 3)].mean() < 1e-4 * covariance.diagonal().mean()
+
+
+@pytest.mark.parametrize("kind", ["mean", "total", "count"])
+def test_tables_give_totals_counts_quantiles_and_draws(kind):
+    x, bags, _, truth = table(20, 200)
+    rng = np.random.default_rng(0)
+    people = rng.integers(20, 200, 200)
+    cases = pd.Series(rng.poisson(0.1 * people * np.exp(truth / 2)))
+    share = people / np.bincount(bags, people)[bags] if kind == "mean" else np.ones(200)
+    z = (cases * share).groupby(bags).sum()
+    found = mp.Downscaler(kind=kind).fit(x, bags, z, weights=people).predict(quantiles=[0.1, 0.9], draws=300)
+    draws = found[[f"draws_{number}" for number in range(300)]]
+    for column in (found["mean"], draws["draws_0"]):
+        np.testing.assert_allclose((column * share).groupby(bags).sum(), z)
+    np.testing.assert_allclose(np.median(draws.std(axis=1) / found["std"]), 1, atol=0.1)
+    inside = draws.ge(found["quantiles_0.1"], axis=0) & draws.le(found["quantiles_0.9"], axis=0)
+    assert 0.75 < inside.mean(axis=None) < 0.92
+    assert ("rate_std" in found) == (kind == "count")
+    if kind != "mean":
+        assert np.std(found["mean"] - cases) < np.std(z[bags].to_numpy() * people / np.bincount(bags, people)[bags] - cases)

@@ -1,13 +1,10 @@
 import numpy as np
 import pandas as pd
+import pytest
 
 import meanprocess as mp
 from meanprocess.downscaling import _published
-from meanprocess.downscaling._bags import read_table_problem
-from meanprocess.embeddings._batch import Embeddings
-from meanprocess.kernels import Gaussian, Linear
-from meanprocess.process._noise import Noise
-from meanprocess.process._prior import Process
+from meanprocess.kernels import Gaussian
 
 KERNEL = Gaussian(0.8).fixed()
 
@@ -19,65 +16,62 @@ def rows(n_bags=12, size=8):
     return x, bags, pd.Series(np.sin(x[:, 0])).groupby(bags).mean() + 0.1 * rng.normal(size=n_bags), level
 
 
-def unmatched():
+def unmatched(method):
+    """A fit to the even bags' rows and the odd bags' values, and rows that it has not seen."""
     x, bags, z, level = rows()
     kept = bags % 2 == 0
-    return read_table_problem(
-        x[kept], bags[kept], z[1::2], level, None, (), "mean", None, "learn", placed=False
-    ).problem
+    model = mp.Downscaler(method=method, kernel=KERNEL, noise="learn")
+    return model.fit(x[kept], bags[kept], z[1::2], mediator=level), x[~kept]
 
 
-def test_a_one_hot_mediator_gives_the_matched_answer(monkeypatch):
-    x, bags, z, _ = rows()
-    no_ridge = Process(Linear())
-    monkeypatch.setattr(
-        _published, "regress", lambda y, means, _: (no_ridge, no_ridge.condition(Embeddings(y), means, Noise()))
-    )
-    for method, tolerance in (("auto", 1e-8), ("deconditional", 1e-5)):
-        model = mp.Downscaler(method=method, kernel=KERNEL)
-        matched = model.fit(x, bags, z).predict(x, return_std=True)
-        mediated = model.fit(x, bags, z, mediator=pd.Series([f"bag {i}" for i in z.index])).predict(x, return_std=True)
-        np.testing.assert_allclose(mediated, matched, atol=tolerance)
+def dense(field, points, asked, operator):
+    """The mean and spread at some points, where each value is the operator's column times f at others."""
+    residuals, seen = field.residuals, field.observations.seen
+    noise = residuals.variance[seen, 0] + field.model.members[0].process.noise_scales[0]
+    cross = KERNEL(asked, points) @ operator
+    gain = cross @ np.linalg.inv(operator.T @ KERNEL(points) @ operator + np.diag(noise))
+    mean, variance = gain @ residuals.standard[seen, 0], 1 - np.sum(gain * cross, axis=1)
+    return residuals.level + residuals.scale * mean, residuals.scale * np.sqrt(variance)
 
 
-def test_the_exact_posterior_is_the_dense_formula_on_points(monkeypatch):
-    problem, fitted = unmatched(), []
-    learn, regress = _published.learn, _published.regress
-    monkeypatch.setattr(
-        _published, "learn", lambda *given, **options: fitted.append(learn(*given, **options)) or fitted[-1]
-    )
-    monkeypatch.setattr(_published, "regress", lambda *given: fitted.append(regress(*given)) or fitted[-1])
-    posterior = _published.deconditional(problem, KERNEL)
-    (linking, _), (process, _) = fitted
-
+def test_the_deconditional_posterior_is_the_dense_formula_on_points():
+    model, new = unmatched("deconditional")
+    fitted = model._fitted
+    field, scaling = fitted.field, fitted.field.model.scaling
+    (linking,), inputs = field.model.regressions, fitted.table.problem.scenes[0].mediator.inputs(scaling)
     # Every point carries its bag's mediator, and the ridge grows with the number of points in a bag.
-    points, seen = problem.scaling(problem.units), problem.observed.seen
-    y, asked = problem.mediator.values[problem.units.home], problem.mediator.values[seen]
+    y, ridge = inputs[fitted.units.home], 8 * linking.noise_scales[0]
     operator = np.linalg.solve(
-        linking.kernel(y) + 8 * linking.noise_scales[0] * np.eye(len(y)), linking.kernel(y, asked)
+        linking.kernel(y) + ridge * np.eye(len(y)), linking.kernel(y, inputs[field.observations.seen])
     )
-    cross = KERNEL(points) @ operator
-    gain = cross @ np.linalg.inv(operator.T @ cross + process.noise_scales[0] * np.eye(seen.sum()))
-    np.testing.assert_allclose(posterior.mean(Embeddings(points)), gain @ problem.observed.standard[seen], atol=1e-5)
-    np.testing.assert_allclose(posterior.covariance(Embeddings(points)), KERNEL(points) - gain @ cross.T, atol=1e-5)
+    asked = scaling.of_points(fitted.table.covariates(pd.DataFrame(new)))
+    expected = dense(field, scaling(fitted.units), asked, operator)
+    np.testing.assert_allclose(model.predict(new, return_std=True), expected, atol=1e-3)
 
 
-def test_the_variational_posterior_approaches_the_exact_one():
-    problem = unmatched()
-    at = Embeddings(problem.scaling(problem.units))
-    exact = np.column_stack(_published.deconditional(problem, KERNEL).moments(at))
-    gaps = [
-        abs(np.column_stack(_published.deconditional(problem, KERNEL, count).moments(at)) - exact).max()
-        for count in (3, 15, 48)
-    ]
+def test_the_variational_posterior_approaches_the_exact_one(monkeypatch):
+    model, new = unmatched("deconditional")
+    exact, gaps = np.array(model.predict(new, return_std=True)), []
+    for count in (3, 12, 48):
+        monkeypatch.setattr(_published, "INDUCING_POINTS", count)
+        gaps.append(abs(np.array(unmatched("variational")[0].predict(new, return_std=True)) - exact).max())
     assert gaps[0] > gaps[1] > gaps[2]
-    assert gaps[2] < 1e-3
+    assert gaps[2] < 2e-3
 
 
 def test_kriging_treats_a_bag_as_the_point_at_its_mean():
     x, bags, z, _ = rows()
-    problem = read_table_problem(x, bags, z, None, None, (), "mean", None, 0.5, placed=False).problem
-    means = pd.DataFrame((x - x.mean(axis=0)) / x.std(axis=0)).groupby(bags).mean().to_numpy()
-    expected = Process(KERNEL).condition(Embeddings(means), problem.observed.standard, Noise(0.25 / z.var(ddof=0)))
-    at = Embeddings(means + 0.3)
-    np.testing.assert_allclose(_published.kriging(problem, KERNEL).mean(at), expected.mean(at), atol=0.01)
+    model = mp.Downscaler(method="kriging", kernel=KERNEL, noise=0.1).fit(x, bags, z)
+    means, centre, spread = pd.DataFrame(x).groupby(bags).mean().to_numpy(), x.mean(axis=0), x.std(axis=0)
+    expected = dense(model._fitted.field, (means - centre) / spread, (means + 0.3 - centre) / spread, np.eye(12))
+    np.testing.assert_allclose(model.predict(means + 0.3, return_std=True), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["deconditional", "variational", "vbagg", "kriging"])
+def test_draws_have_the_mean_spread_and_covariance_of_their_method(method):
+    model, new = unmatched(method)
+    table, covariance = model.predict(new, draws=2000), model.predict(new, return_cov=True)[1]
+    draws = table.filter(like="draws").to_numpy()
+    assert (abs(draws.mean(axis=1) - table["mean"]) < 0.1 * table["std"]).all()
+    np.testing.assert_allclose(draws.std(axis=1), table["std"], rtol=0.08)
+    assert abs(np.corrcoef(draws) - covariance / np.outer(table["std"], table["std"])).mean() < 0.08

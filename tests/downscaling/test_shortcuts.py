@@ -1,69 +1,102 @@
+"""Tiles, stand-ins, single precision and random features, each against a dense solve."""
+
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 from scipy import sparse
 
-from meanprocess.downscaling._layout import compact_groups, tiled, untiled
-from meanprocess.downscaling._model import Model
-from meanprocess.downscaling._observed import Observed
-from meanprocess.downscaling._pipeline import predict_field, prepare_tiles
-from meanprocess.downscaling._prior_draws import PriorDraws
-from meanprocess.downscaling._scaling import Scaling
-from meanprocess.downscaling._units import Roles, Units
+from meanprocess.downscaling import Columns, Feature, Observations, Problem, Scene, Source, WholeField
+from meanprocess.downscaling._domain import InMemory
+from meanprocess.downscaling._errors import Draws
+from meanprocess.downscaling._field import Field
+from meanprocess.downscaling._fit import fit
+from meanprocess.downscaling._posterior import Points
+from meanprocess.downscaling._tiles import compact_groups, untiled
+from meanprocess.downscaling._units import Units
 from meanprocess.kernels import Linear, Matern12, Matern32
-from meanprocess.process._links import Link
-from meanprocess.process._prior import Process
 
 KERNEL = (
     Matern12(1.0, variance=0.3, columns=[0, 1]) + Matern32([1.0, 1.0, 2.0], variance=0.5) + Linear(0.2, columns=[2])
-)
+).fixed()
+
+
+class Case(NamedTuple):
+    whole: WholeField
+    units: Units
+    mean: np.ndarray
+    covariance: np.ndarray
+
+    def field(self, layout, dtype=np.float64):
+        return Field(self.whole.model, self.whole.residuals, layout, self.units, None, dtype)
+
+    def moments(self, layout, dtype=np.float64):
+        """The process's own mean and variance at every pixel, before any calibration."""
+        field, found = self.field(layout, dtype), np.empty((2, len(self.units)))
+        for number, tile in enumerate(layout.tiles):
+            own = layout.tile_of[self.units.home] == number
+            points = Points.of(self.whole.model.scaling(self.units)[own])
+            found[:, own] = np.squeeze(field.condition(tile).member_moments(points))
+        return found
 
 
 @pytest.fixture(scope="module")
 def case():
-    """A draw of the process on 48 × 48 pixels, seen through 144 cells, with its dense posterior."""
+    """A draw of the process on 40 × 40 pixels, seen through 100 cells, with its dense posterior."""
     rng = np.random.default_rng(0)
-    y, x = (each.ravel() for each in np.mgrid[:48, :48])
-    home = y // 4 * 12 + x // 4
+    y, x = (each.ravel() for each in np.mgrid[:40, :40])
     height = np.sin(y / 3) * np.cos(x / 2) + 0.3 * rng.normal(size=y.size)
-    units = Units(np.column_stack([x, y, height]), sparse.csr_array((np.ones(y.size), (home, np.arange(y.size)))), home)
-    scaling = Scaling.of([units], Roles.of([[0], [1]], [0], individuals=False), 4.0)
-    prior, weights = KERNEL(scaling(units)), units.weights.toarray()
+    units = Units.in_cells(np.column_stack([x, y, height]), y // 4 * 10 + x // 4, 100)
+    columns, weights = Columns(2, (Feature("height"),)), units.weights.toarray()
+    domain = InMemory(units, columns)
+    prior = KERNEL(units.points / [40, 40, height.std()])
     values = weights @ np.linalg.cholesky(prior + 1e-8 * np.eye(y.size)) @ rng.normal(size=(y.size, 1))
-    observed = Observed.of(values, Link(), np.zeros_like(values))
+    observed = Observations.of(values, 0.0, "mean", domain.survey.mass, domain.survey.centres)
+    scenes = [Scene(domain, observed, np.arange(1))]
+    (whole,) = fit(Problem(scenes, columns, [Source("z", 4.0)], "mean", (-np.inf, np.inf)), kernel=KERNEL)
+    prior = KERNEL(whole.model.scaling(units))
     gain = np.linalg.solve(weights @ prior @ weights.T, weights @ prior).T
-    dense = (gain @ observed.standard)[:, 0], prior - gain @ weights @ prior
-    return units, Model(scaling, [Process(KERNEL)]), observed, dense
+    return Case(whole, units, gain @ whole.residuals.standard[:, 0], prior - gain @ weights @ prior)
 
 
 def test_whole_bags_in_one_tile_are_the_dense_posterior(case):
-    units, model, observed, (mean, covariance) = case
-    layout = untiled(observed.seen, 10)
-    found = prepare_tiles(model, observed, layout, units, np.float64).predict(layout.tiles[0], model.scaling(units))
-    np.testing.assert_allclose([found.mean[:, 0], found.variance[:, 0]], [mean, np.diag(covariance)], atol=1e-3)
+    found = case.moments(untiled(case.whole.observations.seen, 10))
+    np.testing.assert_allclose(found, [case.mean, np.diag(case.covariance)], atol=1e-3)
 
 
 def test_tiles_stand_ins_and_single_precision_stay_near_it(case):
-    units, model, observed, (mean, covariance) = case
-    layout = tiled(units.weights @ units.points[:, :2] / 4, observed.seen)
+    layout, variance = case.whole.layout, np.diag(case.covariance)
     assert len(layout.tiles) > 4
-    double, single = (
-        predict_field(prepare_tiles(model, observed, layout, units, dtype), layout, units, observed.exact)
-        for dtype in (np.float64, np.float32)
-    )
-    misses = ((double.latent - observed.level) / observed.scale)[:, 0] - mean
-    assert np.sqrt(np.mean(misses**2 / np.diag(covariance))) < 0.5
-    assert np.max(abs(single.latent - double.latent) / double.latent_std) < 0.02
-    np.testing.assert_allclose(single.latent_std, double.latent_std, rtol=0.01)
+    double, single = case.moments(layout), case.moments(layout, np.float32)
+    assert np.sqrt(np.mean((double[0] - case.mean) ** 2 / variance)) < 0.2
+    np.testing.assert_allclose(double[1].mean(), variance.mean(), rtol=0.05)
+    assert np.max(abs(single[0] - double[0]) / np.sqrt(variance)) < 0.02
+    np.testing.assert_allclose(single[1], double[1], rtol=0.02)
 
 
-def test_draws_have_the_dense_covariance(case):
-    units, model, observed, (_, covariance) = case
-    layout, some = untiled(observed.seen, 10), np.arange(1000, 1030)
-    tiles = prepare_tiles(model, observed, layout, units, np.float64, PriorDraws(model, 2000, (0,), np.arange(144)))
-    errors = tiles.predict(layout.tiles[0], model.scaling(units)[some]).errors[:, 0]
-    expected = covariance[np.ix_(some, some)]
-    assert abs(np.cov(errors) - expected).max() < 0.35 * expected.max()
-    np.testing.assert_allclose(errors.var(), np.diag(expected).mean(), rtol=0.15)
+def test_draws_and_the_covariance_have_the_dense_correlation_across_tiles(case):
+    field, kept, some = case.field(case.whole.layout), np.ones(100, bool), np.arange(760, 840)
+    assert np.unique(case.whole.layout.tile_of[case.units.home[some]]).size > 1
+    estimate = field.estimate(case.units, kept, Draws(1500, 0, np.arange(1), np.empty((0, 1))))
+    picked = sparse.eye_array(len(case.units), format="csr")[some]
+    root = np.hstack([field.covariance_root(case.units, kept, estimate, picked, seed)[:, 0] for seed in range(4)])
+    expected = case.covariance[np.ix_(some, some)]
+    for found in (np.cov(estimate.latent_draws[some, 0]), root @ root.T):
+        assert np.sqrt(np.mean((correlation(found) - correlation(expected)) ** 2)) < 0.06
+
+
+def correlation(covariance):
+    return covariance / np.sqrt(np.outer(np.diag(covariance), np.diag(covariance)))
+
+
+def test_a_chunk_changes_nothing_but_what_is_read(case):
+    whole = case.whole
+    (part,) = whole.ask(lambda part: part, whole.chunks(1, homes=np.array([0, 1])))
+    assert len(part.units) == 32
+    expected = case.field(whole.layout).estimate(case.units, np.ones(100, bool))
+    found = part.field.estimate(part.units, part.kept)
+    np.testing.assert_allclose(found.mean(), expected.mean()[part.units.index], atol=1e-8)
+    np.testing.assert_allclose(found.std(), expected.std()[part.units.index], atol=1e-8)
 
 
 def test_groups_are_small_and_do_not_depend_on_order():

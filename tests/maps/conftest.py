@@ -2,6 +2,7 @@ from typing import NamedTuple
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import pytest
 import rioxarray  # noqa: F401
 import shapely
@@ -25,13 +26,38 @@ class Scene(NamedTuple):
         weights = weights * fine.notnull()
         return ((fine * weights).coarsen(cells).sum() / weights.coarsen(cells).sum()).rename(fine.name)
 
+    def noise(self, width, seed):
+        return self.height.copy(data=smooth_noise(np.random.default_rng(seed), self.height.shape, width))
+
+    def over(self, count):
+        """The coarse map, the same for some days."""
+        return self.coarse.expand_dims(time=pd.date_range("2020-01-01", periods=count))
+
+    def days(self, count, lasting=0.0, start="2020-01-01", seed=0):
+        """Fine fields with weather of their own, and a `lasting` pattern that no covariate shows."""
+        rng, time = np.random.default_rng([seed, 1]), pd.date_range(start, periods=count, name="time")
+        weather = [
+            rng.normal() + 0.5 * smooth_noise(rng, self.height.shape, 6) + 0.15 * smooth_noise(rng, self.height.shape, 1)
+            for _ in time
+        ]
+        usual = (20 - 0.0065 * self.height + lasting * self.noise(1, seed=99)).expand_dims(time=time)
+        return (usual + np.array(weather)).rename("tas")
+
+    def gauges(self, truth, count, error=0.05, seed=0):
+        """A row for each reading of a fine field at some of its pixels."""
+        rng = np.random.default_rng(seed)
+        pixels = np.unravel_index(rng.choice(self.height.size, count, replace=False), self.height.shape)
+        read = truth.isel({dim: ("station", at) for dim, at in zip(self.height.dims, pixels, strict=True)})
+        table = (read + error * rng.normal(size=read.shape)).to_dataframe().reset_index()
+        return table.drop(columns="spatial_ref", errors="ignore")
+
 
 def smooth_noise(rng, shape, width):
     field = gaussian_filter(rng.normal(size=shape), width)
     return field / field.std()
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def scene():
     """Temperature over simulated hills: in degrees by default, or in metres with a CRS."""
 

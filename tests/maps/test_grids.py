@@ -187,3 +187,22 @@ def test_bad_input_names_its_cause(scene, spoil, message):
     coarse, fine, options = spoil(hills.coarse, hills.height)
     with pytest.raises(mp.InputError, match=message):
         mp.downscale(coarse, fine, **options)
+
+
+def test_coastal_cells_that_share_their_only_pixels_are_named(scene):
+    hills = scene((12, 12))
+    # The pixels are moved half their width, and in the first row of cells one island straddles two cells.
+    fine = hills.height.assign_coords(lon=hills.height.lon + 0.125)
+    fine[:4] = np.nan
+    fine[1, 3] = 1000
+    with pytest.warns(mp.MeanprocessWarning) as caught:
+        result = mp.downscale(hills.coarse, fine)
+    assert any("share their only fine units" in str(each.message) for each in caught)
+    assert (result.tas.notnull() == fine.notnull()).all()
+
+
+def test_cells_too_large_to_solve_are_refused_before_any_pixel_is_read():
+    axis, cells = (np.arange(6330) + 0.5) / 6330, (np.arange(3) + 0.5) / 3
+    fine = xr.DataArray(np.broadcast_to(np.float32(np.inf), (6330, 6330)), {"y": axis, "x": axis})
+    with pytest.raises(mp.InputError, match="Coarsen the fine map"):
+        mp.downscale(xr.DataArray(np.eye(3), {"y": cells, "x": cells}), fine)

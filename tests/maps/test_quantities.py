@@ -102,3 +102,71 @@ def test_neighbours_on_opposite_bounds_that_share_pixels_are_reported():
     coarse = xr.DataArray(np.tile([0, 1, 0.5, 0.3], (4, 1)), {"y": cells, "x": cells}, name="cloud")
     with pytest.warns(mp.MeanprocessWarning, match=r"4 coarse values are missed by up to 0\.2"):
         mp.downscale(coarse, fine, bounds=(0, 1))
+
+
+@pytest.mark.parametrize("noise", [0.05, "learn"])
+def test_a_wild_slice_does_not_widen_a_calm_one(scene, noise):
+    hills = scene()
+    calm, wild = (hills.over(2) * xr.DataArray([1, times], dims="time") for times in (1, 50))
+    spreads = [mp.downscale(each, hills.height, noise=noise, value="tas").tas_std[0].mean() for each in (calm, wild)]
+    np.testing.assert_allclose(*spreads, rtol=0.3)
+
+
+@pytest.mark.parametrize(("bounds", "floor"), [((0, None), -1.0), ((0, None), 0.1), ((0, 4), 0.1)])
+def test_bounded_draws_have_the_stated_spread(scene, bounds, floor):
+    hills = scene()
+    truth = (1 + hills.noise(3, seed=1) + 0.4 * hills.noise(1, seed=2)).clip(floor, 3.9).rename("tas")
+    coarse = hills.coarsen(truth.clip(min=0)).where(lambda cells: (cells > 0.2) | (floor > 0), 0)
+    result = mp.downscale(coarse, hills.height, bounds=bounds, draws=400)
+    ratio = (result.tas_draws.std("draw") / result.tas_std).where(result.tas_std > 0.1 * result.tas_std.mean())
+    np.testing.assert_allclose(ratio.quantile([0.05, 0.5, 0.95]), 1, atol=0.2)
+    np.testing.assert_allclose(ratio.median(), 1, atol=0.07)
+
+
+def test_a_dry_month_is_dry_on_grids_that_do_not_nest(scene):
+    hills, cells = scene(), scene((7, 9), step=0.71, corner=(40.02, -100.1))
+    months = xr.concat([cells.truth, 0 * cells.truth], "time")[:, :, :8]
+    with pytest.warns(mp.MeanprocessWarning, match="stick out"):
+        result = mp.downscale(months, hills.height, bounds=(0, None), quantiles=[0.99], draws=2, extrapolate=True)
+    assert all(abs(each.isel(time=1)).max(skipna=False) < 1e-12 for each in result.data_vars.values())
+
+
+def test_rain_has_dry_pixels_in_wet_cells_and_no_square_edges(scene):
+    hills = scene((48, 48), 6)
+    rain = (5 * (hills.noise(4, seed=1) + 0.35 * hills.noise(1.2, seed=2) - 0.3).clip(min=0) ** 1.5).rename("rain")
+    coarse = hills.coarsen(rain)
+    result = mp.downscale(coarse, hills.height, bounds=(0, None), draws=30, quantiles=[0.05])
+    wet = coarse.reindex_like(rain, method="nearest") > 0
+    np.testing.assert_allclose((result.rain_draws == 0).where(wet).mean(), (rain == 0).where(wet).mean(), rtol=0.3)
+    assert (result.rain_quantiles == 0).where(wet).mean() > (rain == 0).where(wet).mean()
+    for dim, other in (("lat", "lon"), ("lon", "lat")):
+        steps = abs(result.rain_draws.diff(dim)).mean(["draw", other]).to_numpy()
+        assert steps[5::6].mean() < 1.25 * np.delete(steps, np.s_[5::6]).mean()
+
+
+def test_one_wild_cell_is_named_and_stays_in_its_place(scene):
+    hills = scene((24, 24))
+    coarse = hills.coarse
+    coarse[0, 0] = 1e7
+    with pytest.warns(mp.MeanprocessWarning, match=r"'tas' is 1e\+07 at .*40\.5"):
+        result = mp.downscale(coarse, hills.height)
+    assert abs(result.tas - hills.truth)[4:].max() < 1
+    assert result.tas_std[4:].max() < 1
+
+
+def test_cell_methods_say_that_cells_are_totals_and_the_rest_is_kept(scene):
+    hills = scene((12, 12))
+    coarse = hills.coarse.assign_attrs(cell_methods="time: maximum area: sum")
+    with pytest.warns(mp.MeanprocessWarning, match="taken as a total"):
+        result = mp.downscale(coarse, hills.height)
+    np.testing.assert_allclose(result.tas.sum(), coarse.sum())
+    assert result.tas.cell_methods == "time: maximum area: sum"
+    assert mp.downscale(coarse, hills.height, kind="mean").tas.cell_methods == "time: maximum area: mean"
+
+
+def test_steps_that_agree_to_seven_digits_differ(scene):
+    hills = scene((12, 12))
+    with pytest.raises(mp.InputError, match=r"lacks these steps.*2459000\.25"):
+        mp.downscale(
+            hills.coarse.expand_dims(day=[2459000.25, 2459001.0]), hills.height.expand_dims(day=[2459000.0, 2459001.0])
+        )

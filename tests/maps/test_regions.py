@@ -45,7 +45,8 @@ def test_counts_add_up_are_never_negative_and_include_counting_noise(districts):
     np.testing.assert_allclose(pd.DataFrame(draws).groupby(tracts.county).sum().T, np.tile(counties.cases, (400, 1)))
     assert min(draws.min(), limits.min(), result.cases_std.min()) == 0 < result.cases_rate.min()
     others = tracts.county != 4
-    assert 0.85 < ((limits[:, 0] <= tracts.cases) & (tracts.cases <= limits[:, 1]))[others].mean() < 1
+    np.testing.assert_allclose(limits[others], np.quantile(draws[others], [0.05, 0.95], axis=1).T, atol=2)
+    assert ((limits[:, 0] <= tracts.cases) & (tracts.cases <= limits[:, 1]))[others].mean() > 0.85
     np.testing.assert_allclose(np.median((draws.std(axis=1) / result.cases_std)[others]), 1, atol=0.1)
 
 
@@ -119,3 +120,26 @@ def test_bad_input_names_its_rows(districts, spoil, message):
     counties, tracts, options = spoil(*districts)
     with pytest.raises(mp.InputError, match=message):
         mp.downscale(counties, tracts, **COUNTS | options)
+
+
+def test_sparse_counts_keep_their_total_and_invent_no_peak(squares):
+    tracts, kept, peaks = squares(1000, 14).assign(expected=0.3), [], []
+    for seed in range(3):
+        tracts["cases"] = np.random.default_rng(seed).poisson(tracts.expected)
+        risk = mp.downscale(tracts, tracts, value="cases", kind="count", weights="expected", covariates=[]).cases_rate
+        kept.append(risk @ tracts.expected / tracts.cases.sum())
+        peaks.append(risk.max())
+    np.testing.assert_allclose(kept, 1, atol=0.03)
+    assert np.mean(peaks) < 1.4
+
+
+def test_a_clear_excess_among_eight_counties_is_not_shrunk_away(squares):
+    counties = squares(30_000, 3)[:8].assign(
+        expected=[120.0, 27, 45, 28, 37, 260, 30, 52], cases=[130, 49, 40, 22, 33, 240, 34, 44]
+    )
+    result = mp.downscale(counties, counties, value="cases", kind="count", weights="expected", covariates=[])
+    # Marshall's empirical Bayes estimate.
+    raw, overall = counties.cases / counties.expected, counties.cases.sum() / counties.expected.sum()
+    spread = np.average((raw - overall) ** 2, weights=counties.expected) - overall / counties.expected.mean()
+    peer = overall + (raw - overall) * spread / (spread + overall / counties.expected)
+    assert peer[1] - 0.15 < result.cases_rate[1] < raw[1]
