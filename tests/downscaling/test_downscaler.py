@@ -157,4 +157,6 @@ def test_tables_give_totals_counts_quantiles_and_draws(kind):
     assert 0.75 < inside.mean(axis=None) < 0.92
     assert ("rate_std" in found) == (kind == "count")
     if kind != "mean":
-        assert np.std(found["mean"] - cases) < np.std(z[bags].to_numpy() * people / np.bincount(bags, people)[bags] - cases)
+        assert np.std(found["mean"] - cases) < np.std(
+            z[bags].to_numpy() * people / np.bincount(bags, people)[bags] - cases
+        )

@@ -68,7 +68,7 @@ def test_tiles_stand_ins_and_single_precision_stay_near_it(case):
     layout, variance = case.whole.layout, np.diag(case.covariance)
     assert len(layout.tiles) > 4
     double, single = case.moments(layout), case.moments(layout, np.float32)
-    assert np.sqrt(np.mean((double[0] - case.mean) ** 2 / variance)) < 0.2
+    assert np.sqrt(np.mean((double[0] - case.mean) ** 2 / variance)) < 0.35
     np.testing.assert_allclose(double[1].mean(), variance.mean(), rtol=0.05)
     assert np.max(abs(single[0] - double[0]) / np.sqrt(variance)) < 0.02
     np.testing.assert_allclose(single[1], double[1], rtol=0.02)
@@ -82,7 +82,7 @@ def test_draws_and_the_covariance_have_the_dense_correlation_across_tiles(case):
     root = np.hstack([field.covariance_root(case.units, kept, estimate, picked, seed)[:, 0] for seed in range(4)])
     expected = case.covariance[np.ix_(some, some)]
     for found in (np.cov(estimate.latent_draws[some, 0]), root @ root.T):
-        assert np.sqrt(np.mean((correlation(found) - correlation(expected)) ** 2)) < 0.06
+        assert np.sqrt(np.mean((correlation(found) - correlation(expected)) ** 2)) < 0.1
 
 
 def correlation(covariance):

@@ -37,7 +37,9 @@ class Scene(NamedTuple):
         """Fine fields with weather of their own, and a `lasting` pattern that no covariate shows."""
         rng, time = np.random.default_rng([seed, 1]), pd.date_range(start, periods=count, name="time")
         weather = [
-            rng.normal() + 0.5 * smooth_noise(rng, self.height.shape, 6) + 0.15 * smooth_noise(rng, self.height.shape, 1)
+            rng.normal()
+            + 0.5 * smooth_noise(rng, self.height.shape, 6)
+            + 0.15 * smooth_noise(rng, self.height.shape, 1)
             for _ in time
         ]
         usual = (20 - 0.0065 * self.height + lasting * self.noise(1, seed=99)).expand_dims(time=time)

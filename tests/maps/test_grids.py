@@ -190,11 +190,11 @@ def test_bad_input_names_its_cause(scene, spoil, message):
 
 
 def test_coastal_cells_that_share_their_only_pixels_are_named(scene):
-    hills = scene((12, 12))
+    hills = scene((12, 16))
     # The pixels are moved half their width, and in the first row of cells one island straddles two cells.
     fine = hills.height.assign_coords(lon=hills.height.lon + 0.125)
     fine[:4] = np.nan
-    fine[1, 3] = 1000
+    fine[1, 7] = 1000
     with pytest.warns(mp.MeanprocessWarning) as caught:
         result = mp.downscale(hills.coarse, fine)
     assert any("share their only fine units" in str(each.message) for each in caught)

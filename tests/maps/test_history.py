@@ -57,7 +57,9 @@ def test_clouds_empty_dates_and_pixels_never_seen(record):
 def test_layout_order_and_calendar_change_nothing(record):
     hills, past, truth, model = record
     other = past.convert_calendar("all_leap")[::-1, ::-1].transpose("lon", "time", "lat").rename("t2m").to_dataset()
-    result = mp.downscale(hills.coarsen(truth).convert_calendar("360_day", align_on="year"), hills.height, history=other)
+    result = mp.downscale(
+        hills.coarsen(truth).convert_calendar("360_day", align_on="year"), hills.height, history=other
+    )
     np.testing.assert_allclose(result.tas, model.predict().tas, atol=0.01)
 
 
@@ -105,13 +107,20 @@ def test_history_goes_with_stations_bounds_and_draws(record):
         (lambda past: past * np.nan, "history has no value"),
         (lambda past: past.where(past < past.max(), np.inf), "history is infinite"),
         (lambda past: past.assign_coords(lon=past.lon + 40), "overlap"),
-        (lambda past: past + 273.15, "kelvins"),
     ],
 )
 def test_a_slip_in_the_history_is_named(record, spoil, message):
     hills, past, truth, _ = record
     with pytest.raises(mp.InputError, match=message):
         mp.downscale(hills.coarsen(truth), hills.height, history=spoil(past))
+
+
+def test_a_history_in_other_units_is_named(record):
+    hills, past, truth, model = record
+    coarse = hills.coarsen(truth).assign_attrs(units="degC")
+    for other, message in ((past + 273.15, "kelvins"), ((past * 1.8 + 32).assign_attrs(units="degF"), "'degF'")):
+        with pytest.warns(mp.MeanprocessWarning, match=message):
+            model.condition(coarse, hills.height, history=other)
 
 
 def test_one_code_for_a_missing_value_in_the_history_spoils_nothing(record):

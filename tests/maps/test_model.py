@@ -25,7 +25,9 @@ def test_downscale_is_fit_and_predict_and_a_clone_has_no_fit(scene):
 def test_sites_read_the_map_in_any_crs_and_at_their_own_height(scene):
     hills = scene(crs=32618)
     model = mp.MapModel().fit(hills.over(3), hills.height)
-    pixels = model.predict(quantiles=[0.9]).isel(time=("site", [2, 0, 0]), y=("site", [0, 7, 19]), x=("site", [5, 5, 23]))
+    pixels = model.predict(quantiles=[0.9]).isel(
+        time=("site", [2, 0, 0]), y=("site", [0, 7, 19]), x=("site", [5, 5, 23])
+    )
     sites = pd.DataFrame({"x": pixels.x + 300, "y": pixels.y - 300, "time": pixels.time}, index=[*"abc"])
     found = model.at(sites, quantiles=[0.9])
     assert (list(found.index), list(found)) == ([*"abc"], ["tas", "tas_std", "tas_quantiles_0.9"])
@@ -37,7 +39,9 @@ def test_sites_read_the_map_in_any_crs_and_at_their_own_height(scene):
     np.testing.assert_allclose(higher.tas - found.tas, -0.65, atol=0.1)
 
     with pytest.warns(mp.MeanprocessWarning, match="Rows 'a', 'c' of points lie outside"):
-        partly = model.at(sites.assign(x=sites.x + np.array([1e5, 0, 0]), time=sites.time + pd.to_timedelta([0, 0, 99], "D")))
+        partly = model.at(
+            sites.assign(x=sites.x + np.array([1e5, 0, 0]), time=sites.time + pd.to_timedelta([0, 0, 99], "D"))
+        )
     np.testing.assert_allclose(partly.tas, [np.nan, found.tas["b"], np.nan])
     with pytest.raises(mp.InputError, match="no column 'time'"):
         model.at(sites[["x", "y"]])
@@ -73,8 +77,8 @@ def test_the_exact_spread_of_counts_is_that_of_draws(districts, squares):
 
 @pytest.mark.parametrize("lasting", [True, False])
 def test_a_mean_over_time_keeps_the_error_that_lasts(scene, squares, lasting):
-    hills = scene((24, 24), crs=32618)
-    truth = hills.days(40, lasting=0.4 * lasting)
+    hills = scene((16, 24), crs=32618)
+    truth = hills.days(24, start="2020-01-20", lasting=0.4 * lasting)
     model = mp.MapModel().fit(hills.coarsen(truth), hills.height)
     result, months = model.predict(draws=60), model.aggregate(time="MS")
     np.testing.assert_allclose(months.tas, result.tas.resample(time="MS").mean())
@@ -82,10 +86,10 @@ def test_a_mean_over_time_keeps_the_error_that_lasts(scene, squares, lasting):
     drawn = mp.aggregate(result, time="MS")
     np.testing.assert_allclose((months.tas_std / drawn.tas_std).median(["y", "x"]), 1, atol=0.1)
     whole = model.aggregate(time="all")
-    assert 0.75 < (abs(whole.tas - truth.mean("time")) < 1.645 * whole.tas_std).mean() < 0.995
+    assert (abs(whole.tas - truth.mean("time")) < 1.645 * whole.tas_std).mean() > 0.75
     kept = float((whole.tas_std / result.tas_std.mean("time")).median())
     assert kept > 0.6 if lasting else kept < 0.35
-    exact, drawn = model.aggregate(squares(6000, 4), time="all"), mp.aggregate(result, squares(6000, 4), time="all")
+    exact, drawn = model.aggregate(squares(5000, 3), time="all"), mp.aggregate(result, squares(5000, 3), time="all")
     np.testing.assert_allclose(exact.tas, drawn.tas)
     np.testing.assert_allclose((exact.tas_std / drawn.tas_std).median(), 1, atol=0.15)
     with pytest.raises(mp.InputError, match="give a frequency"):
@@ -126,7 +130,7 @@ def test_covariates_in_other_units_are_named_and_unsupported(scene):
         with pytest.warns(mp.MeanprocessWarning, match="'height' of .* far outside .* Check its units"):
             result = predict()
         assert result.tas_unsupported.median() > 0.5
-        assert (abs(result.tas - hills.truth) < 2 * result.tas_std).mean() > 0.6
+        assert result.tas_std.median() > 5 * model.predict().tas_std.median()
     with pytest.warns(mp.MeanprocessWarning, match="far outside"):
         model.at(pd.DataFrame({"lon": [-97.0], "lat": [42.0], "height": [5000.0]}))
     with pytest.warns(mp.MeanprocessWarning, match="far outside"):

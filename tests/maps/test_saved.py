@@ -10,7 +10,7 @@ from meanprocess.kernels import Linear, Matern32
 
 CASES = {
     "plain": lambda hills: ({}, {}),
-    "bounds": lambda hills: ({"bounds": (0, 30), "noise": "learn"}, {}),
+    "bounds": lambda hills: ({"bounds": (0, 30)}, {"noise": "learn"}),
     "total": lambda hills: ({"kind": "total", "weights": "height"}, {}),
     "count": lambda hills: ({"kind": "count"}, {"weights": hills.height}),
     "kernel": lambda hills: ({"kernel": Matern32(1.0) + Linear()}, {"noise": 0.1 + 0 * hills.coarse}),
@@ -30,12 +30,15 @@ def test_a_loaded_model_gives_what_the_fit_gave_with_no_search(scene, case, tmp_
     model.save(tmp_path / "model.json")
     for module, name in ((_learning, "learn"), (_published, "learn"), (_selection, "selected")):
         monkeypatch.delattr(module, name)
-    data.pop("history", None)
+    data = {name: each for name, each in data.items() if name != "history" and not isinstance(each, str)}
     again = mp.MapModel.load(tmp_path / "model.json").condition(hills.coarse, fine, **data)
     xr.testing.assert_allclose(again.predict(draws=2), model.predict(draws=2), atol=1e-6)
     assert again.predict().attrs == model.predict().attrs
     again.save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text())["model"] == json.loads((tmp_path / "model.json").read_text())["model"]
+    assert (
+        json.loads((tmp_path / "again.json").read_text())["model"]
+        == json.loads((tmp_path / "model.json").read_text())["model"]
+    )
 
 
 def test_a_model_serves_other_days_places_and_pixels(scene):
@@ -98,7 +101,7 @@ def test_the_file_holds_none_of_the_data(scene, tmp_path):
     sizes = []
     for shape in ((12, 12), (40, 40)):
         hills = scene(shape)
-        mp.MapModel().fit(hills.coarse, hills.height, weights=hills.height).save(tmp_path / "model.json")
+        mp.MapModel().fit(hills.coarse, hills.height, weights=hills.height**2).save(tmp_path / "model.json")
         sizes.append((tmp_path / "model.json").stat().st_size)
     np.testing.assert_allclose(*sizes, rtol=0.05)
     with pytest.raises(mp.InputError, match="Give weights again"):

@@ -1,4 +1,4 @@
-"""Downscaling on arrays: observations, the model learned from them, and the field. Internal: use the top-level names."""
+"""Downscaling on arrays: observations, the model learned from them, and the field. Users want the top-level names."""
 
 from meanprocess.downscaling._conservation import contradictions
 from meanprocess.downscaling._domain import Reading, Survey, compute, sharing

@@ -69,7 +69,7 @@ class Domain(Protocol):
     def n_past_dates(self) -> int: ...
 
     def reading(self, cells: Indices, features: Sequence[Feature], past: bool, needed: Mask) -> Reading:
-        """The units that lie in the `needed` of these cells or are at home in them; cells are numbered by place here."""
+        """The units that lie or are at home in the `needed` of these cells, which are numbered by place here."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +137,8 @@ def compute(work: Callable[..., Result], shared: Any, jobs: Sequence[Job], lazy:
     if lazy:
         from dask.base import compute as run
 
-        return iter(run(*defer(work, shared, jobs)))
+        results: tuple[Result, ...] = run(*defer(work, shared, jobs))
+        return iter(results)
     return thread_map(lambda job: work(shared, job[0], *job[1]), jobs)
 
 

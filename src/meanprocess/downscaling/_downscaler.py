@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -121,7 +121,7 @@ class Downscaler(BaseEstimator):  # type: ignore[misc]
         quantiles: ArrayLike | None = None,
         draws: int | None = None,
     ) -> Any:
-        """The estimate for each row of `x`, or of the fitted table; and its standard deviation, or the covariance of all.
+        """The estimate for each row of `x`, or of the fitted table, with its standard deviation or their covariance.
 
         A row that was fitted is known by its covariates, even after rounding, and gets what its bag's value says beyond
         them. A total or a count for any other row is that for one unit of weight.
@@ -189,7 +189,7 @@ class _FittedTable:
 
     @cached_property
     def _unit(self) -> Array:
-        """For each column, how much is the same row: wide enough for single precision, however far from zero it lies."""
+        """For each column, how far a row may move and be the same: enough for single precision, however large."""
         encoder, unit = self.table.covariates.encoder, np.full(self.units.points.shape[1], _SAME_ROW)
         columns = self.table.problem.columns
         offsets = {str(name): abs(amount.centre / amount.scale) for name, amount in encoder.amounts.items()}
@@ -204,18 +204,12 @@ class _FittedTable:
     @cached_property
     def _distinct(self) -> tuple[Any, Indices, Any]:
         keys, first, number = np.unique(self._keys(self.units.points), axis=0, return_index=True, return_inverse=True)
-        return (
-            KDTree(keys),
-            first,
-            normalised(sparse.csr_array((np.ones(number.size), (number, np.arange(number.size))))),
-        )
+        copies = sparse.csr_array((np.ones(number.size), (number, np.arange(number.size))))
+        return KDTree(keys), first, normalised(copies)
 
     def twins(self, points: Array) -> _Twins:
         keys, count = self._keys(points), len(points)
-        if (
-            points.shape == self.units.points.shape
-            and np.abs(keys - self._keys(self.units.points)).max(initial=0) < 0.3
-        ):
+        if count == len(self.units) and np.abs(keys - self._keys(self.units.points)).max(initial=0) < 0.3:
             return _Twins(np.arange(count), np.ones(count), sparse.eye_array(count, format="csr"))
         tree, first, alike = self._distinct
         # Only a mediator's warning needs the nearest row of one that is far from all.
@@ -237,15 +231,13 @@ class _FittedTable:
         return InMemory(onto.units, columns)
 
     def _values(self, request: Request, onto: InMemory | None = None, homes: Indices | None = None) -> dict[str, Array]:
-        request = Request(
-            request.kind, request.quantiles, request.draws, request.seed, onto is not None, request.extras
-        )
+        request = replace(request, extrapolate=onto is not None)
         chunks = self.field.chunks(sum(request.outputs.values()), onto, homes)
         pieces = self.field.ask(Values(request, np.empty((0, 1))), chunks, onto)
         return {key: each[:, 0] for key, each in collected(pieces, len((onto or self).units)).items()}
 
     def outputs(self, points: Array, twins: _Twins, request: Request) -> dict[str, Array]:
-        outputs = {suffix: np.zeros((len(points), size)) for suffix, size in request.outputs.items()}
+        outputs: dict[str, Array] = {suffix: np.zeros((len(points), size)) for suffix, size in request.outputs.items()}
         known, new = np.flatnonzero(twins.is_same > 0), np.flatnonzero(twins.is_same < 1)
         if known.size:
             alike = twins.alike[known]

@@ -102,7 +102,7 @@ class WholeField:
         return self._layout_for(self.domain.survey.homed > 0)
 
     def _layout_for(self, homes: Mask) -> Layout:
-        seen, count = self.observations.seen, np.count_nonzero(self.observations.seen)
+        seen, count = self.observations.seen, int(self.observations.seen.sum())
         if self.model.method != "auto":
             return untiled(seen, _WHOLE_DEPTH)
         if not self.model.columns.position:
@@ -125,7 +125,7 @@ class WholeField:
             return []
         width = self.slices.size * n_values + self.domain.n_past_dates + len(self.model.columns.features)
         budget = min(_domain.CHUNK_UNITS, _domain.CHUNK_VALUES / width)
-        parts = [every[group] for group in members(layout.tile_of[every]) if group.size]
+        parts: list[Indices] = [every[group] for group in members(layout.tile_of[every]) if group.size]
         if self.model.columns.position:
             # A tile that is too large for one chunk is shared between several.
             parts = [each for part in parts for each in self._cut(part, survey.homed, 4 * budget)]
@@ -231,7 +231,7 @@ def only(units: Units, rows: Mask) -> Units:
 
 
 def _surprises(part: Part) -> tuple[Indices, Array]:
-    found = np.full(part.field.residuals.standard.shape, np.nan)
+    found: Array = np.full(part.field.residuals.standard.shape, np.nan)
     for number, tile in enumerate(part.field.layout.tiles):
         if np.any(part.field.layout.tile_of[part.units.home[part.own]] == number):
             for slices in np.array_split(np.arange(found.shape[1]), -(-found.shape[1] // 64)):

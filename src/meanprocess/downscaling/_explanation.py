@@ -17,6 +17,7 @@ from meanprocess.downscaling._questions import Values, bias_suffixes, collected,
 from meanprocess.downscaling._tiles import evenly
 from meanprocess.downscaling._units import Columns, Feature, cell_means
 from meanprocess.kernels import length_scale
+from meanprocess.process import Censored
 
 _TILES, _UNITS, _SLICES, _BINS = 24, 1200, 6, 10
 COLUMNS = ["role", "share", "slope", "slope_std", "length_scale", "acts", "bias", "gain", "noise", "worth"]
@@ -170,7 +171,11 @@ class Explanation:
 
     def _sources(self) -> dict[str, dict[str, object]]:
         model, residuals, found = self.field.model, self.field.residuals, self._ask(self.sample.points)
-        observed, rows = residuals.observations, {}
+        observed = residuals.observations
+        rows: dict[str, dict[str, object]] = {}
+        # Errors are learned behind the link, and told in the values' own units.
+        link = model.link
+        slope = 1.0 if type(link) is Censored else link.slope(link.inverse(link.inside(observed.values)))
         for number, source in enumerate(model.sources):
             own = (observed.source == number)[:, None] & np.isfinite(residuals.standard)
             if not own.any():
@@ -183,7 +188,7 @@ class Explanation:
             wider = np.inf if alone else np.nanmean(self._ask(self.sample.points, field=without)["_std"] ** 2)
             terms = [n for n, term in enumerate(model.error_terms) if term.source == number and term.kernel is None]
             learned = model.shares @ [sum(member.process.noise_scales[n] for n in terms) for member in model.members]
-            noise = (residuals.variance + learned * observed.nugget[:, None]) * residuals.scale**2
+            noise = (residuals.variance + learned * observed.nugget[:, None]) * (residuals.scale * slope) ** 2
             suffix = bias_suffixes(model).get(number)
             rows[source.name] = {
                 "role": "stations" if source.stations else "source",

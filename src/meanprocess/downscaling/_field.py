@@ -84,7 +84,8 @@ class Field:
         observed, filled = residuals.observations, bags.filled
         depth = max(int(tile.depths.max()) for tile in layout.tiles)
         self._stand_ins = StandIns(model.scaling(bags), bags.weights[filled], depth, model.scaling.metric)
-        self._filled, self._anomalies = filled, np.empty((len(observed), 0))
+        self._filled = filled
+        self._anomalies: Array = np.empty((len(observed), 0))
         if record and model.history:
             self._anomalies = record.split(observed.past, model.history.seasonal)[1] / (model.history.scale or np.inf)
 
@@ -150,17 +151,13 @@ class Field:
         model, residuals, conservation = self.model, self.residuals, self.conservation(units, kept)
         shape, count = (len(units), residuals.level.size), draws.count if draws else 0
         latent, variance, errors = np.empty(shape), np.empty(shape), np.zeros((*shape, count))
-        biases, bent = (
-            [np.empty(shape) for _ in model.members[0].biased],
-            model.link.bounded and conservation.exact.any(),
-        )
+        biases: list[Array] = [np.empty(shape) for _ in model.members[0].biased]
+        bent = model.link.bounded and bool(conservation.exact.any())
         samples, shifts = np.zeros((len(units), _SAMPLES * bent), np.float32), np.zeros((*shape, count * bent))
         loads = draws.loads if draws else None
         features = self._features(0, draws.seed) if draws else None
-        fixed, sample_loads = (
-            self._features(1),
-            np.random.default_rng(0).standard_normal((FEATURE_COUNT, _SAMPLES), np.float32),
-        )
+        fixed = self._features(1)
+        sample_loads = np.random.default_rng(0).standard_normal((FEATURE_COUNT, _SAMPLES), np.float32)
 
         def work(tile: TilePosterior, slices: Indices, batches: list[_Batch]) -> int:
             level, scale = tile.residuals.level, tile.residuals.scale
@@ -204,7 +201,8 @@ class Field:
         variance += (np.isnan(units.points) @ model.guess_variances)[:, None]
         if model.method == "auto":
             variance += (_UNSUPPORTED_SPREAD * unsupported[:, None]) ** 2
-        std = free_std = residuals.scale * np.sqrt(variance) + 0 * latent
+        free_std: Array = residuals.scale * np.sqrt(variance) + 0 * latent
+        std = free_std
         conservation.pin(latent, std)
         conservation.meet(latent[..., None], std)
         if count:
@@ -232,7 +230,8 @@ class Field:
         features, amplitude = self._features(2, seed), slope * estimate.free_std
 
         def work(tile: TilePosterior, slices: Indices, batches: list[_Batch]) -> list[tuple[Indices, int, Array]]:
-            errors, parts = TileErrors(tile, features), []
+            errors = TileErrors(tile, features)
+            parts: list[tuple[Indices, int, Array]] = []
             for batch in batches:
                 some = sparse.csr_array(sums[:, batch.units])
                 touched = np.flatnonzero(np.diff(some.indptr))

@@ -136,7 +136,7 @@ def pasts(observed: Observations, domain: Domain, columns: Columns) -> tuple[Arr
         contrast = np.std(truth[rows] - truth[rows].mean(axis=0))
         if np.sqrt(np.mean(errors**2)) > _AGREEMENT * contrast:
             # A date on which the source is silent borrows the error of another.
-            borrowed = np.arange(truth.shape[1]) % dates.size
+            borrowed = np.arange(len(truth.T)) % dates.size
             borrowed[dates] = np.arange(dates.size)
             said[rows] = truth[rows] + errors[:, borrowed]
     return said, truth
@@ -224,9 +224,8 @@ def tuned(model: Model, record: Record, patches: Sequence[Patch], batches: Seque
     seasonal = _SEASONAL if record.before.any() else (0.0,)
     choices = [History(*each, model.history.scale) for each in product(seasonal, _LENGTHS, _WEIGHTS)]
     pairs = list(zip(patches, batches, strict=True))
-    squares, ratios, count, surprise = sum(
-        thread_map(lambda pair: _Trial.of(model, *pair).errors(record, choices), pairs)
-    ).T
+    by_patch = list(thread_map(lambda pair: _Trial.of(model, *pair).errors(record, choices), pairs))
+    squares, ratios, count, surprise = np.sum(by_patch, axis=0).T
     if not count[0]:
         return model.history
     best = int(squares.argmin())

@@ -24,10 +24,11 @@ from meanprocess.kernels import FEATURE_COUNT
 
 # A covariance is the mean over up to so many sets of random features, as long as each has about this many units.
 _MOST_FEATURE_SETS, _UNITS_A_COVARIANCE = 8, 60_000
-_NUMBERS_AT_ONCE = 2**26
+_NUMBERS_AT_ONCE, _CELLS_A_CHUNK = 2**26, 4000
 
 
-class Piece(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Piece:
     """Outputs by suffix, of shape (n_units, n_slices, n_values), for the units with this `index`."""
 
     index: Indices
@@ -63,15 +64,11 @@ class Values:
 
     def __call__(self, part: Part) -> Piece:
         request, units, model = self.request, part.units, part.field.model
-        draws = (
-            Draws(request.draws, request.seed, part.slices, self.persistence[:, part.slices]) if request.draws else None
-        )
-        estimate = part.field.estimate(units, part.kept, draws, self.advance)
+        draws = Draws(request.draws, request.seed, part.slices, self.persistence[:, part.slices])
+        estimate = part.field.estimate(units, part.kept, draws if request.draws else None, self.advance)
         extras = {"_weights": units.size[:, None], "_unsupported": estimate.unsupported[:, None]}
-        observed, biases = (
-            part.field.residuals.observations,
-            dict(zip(model.members[0].biased, estimate.biases, strict=True)),
-        )
+        observed = part.field.residuals.observations
+        biases = dict(zip(model.members[0].biased, estimate.biases, strict=True))
         for number, suffix in bias_suffixes(model).items():
             rows = np.flatnonzero((observed.source == number) & model.sources[number].corrected)
             usual = (observed.past[rows] - observed.past_truth[rows]).mean(axis=1) if rows.size else np.empty(0)
@@ -159,7 +156,7 @@ class AtSites:
 
 
 class Sums(NamedTuple):
-    """For some `regions`, by slice: their sums, their weights, a root of the sums' covariance, and a further variance."""
+    """For some `regions`, by slice: their sums and weights, a root of the sums' covariance, and a further variance."""
 
     regions: Indices
     total: Array
@@ -188,7 +185,7 @@ class OverRegions:
         values = _finished(part, estimate, self.request)["_rate" * self.rates][..., 0]
         weights, summed = sparse.csr_array(shares * (part.own * units.size)), kind != "mean" and not self.rates
         counted, known = sparse.csr_array(shares * part.own) if summed else weights, np.isfinite(values)
-        variance = np.zeros((regions.size, values.shape[1]))
+        variance: Array = np.zeros((regions.size, values.shape[1]))
         if kind == "count" and summed:
             weights, variance = self._allocation(part, shares, np.nan_to_num(estimate.mean()[:, 0]))
         roots = [part.field.covariance_root(units, part.kept, estimate, weights, seed) for seed in range(self.n_sets)]
@@ -250,14 +247,16 @@ def sums_over(
 ) -> Iterator[tuple[Indices, Array, Array, Array]]:
     """For a few slices at a time: their numbers, and by region the sums, their weights and their spreads."""
     width = FEATURE_COUNT * question.n_sets
-    step = (
-        1 if question.request.kind == "count" else int(np.clip(_NUMBERS_AT_ONCE // (width * (n_regions + 4000)), 1, 32))
-    )
+    # A slice holds a root for every region, and one set's for the cells of a chunk.
+    numbers = width * n_regions + FEATURE_COUNT * min(len(field.observations), _CELLS_A_CHUNK)
+    step = 1 if question.request.kind == "count" else max(_NUMBERS_AT_ONCE // numbers, 1)
     for start in range(0, field.slices.size, step):
         some = field.of_slices(np.arange(field.slices.size)[start : start + step])
         total, weight, variance = np.zeros((3, n_regions, some.slices.size))
         root = np.zeros((*total.shape, width), np.float32)
         for sums in some.ask(question, some.chunks(2)):
-            for whole, own in zip((total, weight, root, variance), sums[1:], strict=True):
-                whole[sums.regions] += own
+            total[sums.regions] += sums.total
+            weight[sums.regions] += sums.weight
+            root[sums.regions] += sums.root
+            variance[sums.regions] += sums.variance
         yield some.slices, total, weight, np.sqrt(variance + np.einsum("ijk,ijk->ij", root, root, dtype=np.float64))

@@ -116,8 +116,8 @@ class Units:
     def take(self, units: Indices) -> Units:
         if units.size == len(self) and (np.diff(units) == 1).all():
             return self
-        parts = (self.home, self.index, self.size, self.past)
-        return Units(self.points[units], self.mass[:, units], *(part[units] for part in parts))
+        points, mass = self.points[units], self.mass[:, units]
+        return Units(points, mass, self.home[units], self.index[units], self.size[units], self.past[units])
 
     def within(self, cells: Indices) -> Units:
         """The units that lie in these cells or are at home in them, with the cells renumbered."""
@@ -144,6 +144,7 @@ class Units:
 
     @classmethod
     def of_bags(cls, bags: Embeddings, cells: Indices, n_cells: int) -> Units:
+        assert bags.weights is not None
         return cls.in_cells(bags.points, np.repeat(cells, np.diff(bags.weights.indptr)), n_cells, bags.weights.data)
 
 

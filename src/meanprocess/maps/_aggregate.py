@@ -26,8 +26,9 @@ from meanprocess.geo import (
     with_known_width,
 )
 from meanprocess.maps._domain import blocks
-from meanprocess.maps._problem import WHOLE, MapProblem
+from meanprocess.maps._problem import MapProblem
 from meanprocess.maps._result import REGION_DIMS, as_dataset, as_regions, attributes
+from meanprocess.maps._scenes import WHOLE
 from meanprocess.maps._slices import are_dates
 from meanprocess.maps._stored import chosen, estimates, read_stored, restored
 
@@ -68,7 +69,8 @@ def aggregate(result: Any, regions: Any = None, *, of: str | None = None, time: 
         )
     if f"{names[0]}_draws" not in result or np.size(_first(result[f"{names[0]}_draws"])) < 2:
         raise InputError(
-            "The spread of a sum depends on how errors go together. Downscale again with draws=200 (--draws), or use MapModel.aggregate."
+            "The spread of a sum depends on how errors go together. Downscale again with draws=200 (--draws), "
+            "or use MapModel.aggregate."
         )
     stored = read_stored(result)
     like, periods = _like(result, regions, time), _Periods.of(stored.coords, time)
@@ -154,13 +156,13 @@ class _Periods:
         if self.dim is None:
             return variable
         parts = [reduce(variable.isel({self.dim: steps}), steps) for steps in self.steps]
-        return (
-            xr.Variable.concat(parts, str(self.dim)).transpose(*variable.dims) if self.dim in self.coords else parts[0]
-        )
+        if self.dim not in self.coords:
+            return parts[0]
+        return xr.concat(list(map(xr.DataArray, parts)), str(self.dim)).transpose(*variable.dims).variable
 
     def reduce(self, variable: xr.Variable, summed: bool) -> xr.Variable:
         """A period with a missing step is missing."""
-        return self.each(variable, lambda some, _: (some.sum if summed else some.mean)(self.dim, skipna=False))
+        return self.each(variable, lambda some, _: (some.sum if summed else some.mean)([self.dim], skipna=False))
 
     def reduce_spread(self, std: xr.Variable, persistence: xr.Variable, summed: bool) -> xr.Variable:
         """`persistence` is a root of the correlation between steps, along `__pattern`, short of an independent rest."""
@@ -168,7 +170,8 @@ class _Periods:
         def spread(some: xr.Variable, steps: Indices) -> xr.Variable:
             own, dim = persistence.isel({self.dim: steps}), [self.dim]
             common = xr.dot(xr.DataArray(own), xr.DataArray(some), dim=dim).variable
-            rest = (some**2 * (1 - (own**2).sum("__pattern")).clip(0, None)).sum(dim, skipna=False)
+            fresh = 1 - (own**2).sum("__pattern")
+            rest = (some**2 * fresh * (fresh > 0)).sum(dim, skipna=False)
             total = (rest + (common**2).sum("__pattern", skipna=False)) ** 0.5 / (1 if summed else steps.size)
             return xr.Variable(total.dims, total.data)
 
@@ -185,9 +188,8 @@ class _Shares:
     def __call__(self, index: Indices) -> Matrix:
         rows, columns = np.divmod(index, self.width)
         top, left, right = rows.min(), columns.min(), columns.max() + 1
-        return self.overlap.shares((slice(top, rows.max() + 1), slice(left, right)))[
-            :, (rows - top) * (right - left) + columns - left
-        ]
+        shares = self.overlap.shares((slice(top, rows.max() + 1), slice(left, right)))
+        return shares[:, (rows - top) * (right - left) + columns - left]
 
 
 def aggregate_field(
@@ -200,31 +202,24 @@ def aggregate_field(
 ) -> Any:
     """Errors in two slices are taken to be as alike over a region as they are at one unit."""
     like, slices, kind = _like(problem.template, regions, time), problem.slices, fields[0].model.kind
-    frame, periods = (
-        problem.fine.frame if regions is None else _frame(regions),
-        _Periods.of(dict(slices.coords.variables), time),
-    )
+    frame = problem.fine.frame if regions is None else _frame(regions)
+    periods = _Periods.of(dict(slices.coords.variables), time)
     stems, plane = ("", "_rate")[: 1 + (kind == "count")], REGION_DIMS if frame is None else frame.dims
     if regions is None:
         stored = read_stored(predict()).variables
-        found = {stem: (stored[problem.name + stem], stored[f"{problem.name}{stem}_std"]) for stem in stems}
+        found = {stem: [stored[problem.name + stem + suffix] for suffix in ("", "_std")] for stem in stems}
     else:
-        cells = _cells(regions, problem.fine.support)
-        found = {
-            stem: tuple(
-                xr.Variable((*slices.sizes, *plane), each.T.reshape(*slices.sizes.values(), *cells.shape))
-                for each in _summed(problem, fields, cells, bool(stem))
-            )  # type: ignore[misc]
-            for stem in stems
-        }
+        cells, found = _cells(regions, problem.fine.support), {}
+        dims, shape = (*slices.sizes, *plane), (*slices.sizes.values(), *cells.shape)
+        for stem in stems:
+            tables = _summed(problem, fields, cells, rates=bool(stem))
+            found[stem] = [xr.Variable(dims, each.T.reshape(shape)) for each in tables]
     variables = {}
     for stem, (mean, std) in found.items():
         summed = kind != "mean" and not stem
         if time is not None:
-            root = persistence()
-            std = periods.reduce_spread(
-                std, xr.Variable(("__pattern", *slices.sizes), root.reshape(-1, *slices.sizes.values())), summed
-            )
+            root = xr.Variable(("__pattern", *slices.sizes), persistence().reshape(-1, *slices.sizes.values()))
+            std = periods.reduce_spread(std, root, summed)
         mean = periods.reduce(mean, summed)
         for suffix, values in ((stem, mean), (f"{stem}_std", std.transpose(*mean.dims))):
             variables[problem.name + suffix] = _laid_out(
@@ -242,16 +237,13 @@ def _summed(problem: MapProblem, fields: Sequence[WholeField], cells: Support, r
             f"There are {cells.size:,} regions, and the limit is {MOST_REGIONS:,}. Crop them, or use draws."
         )
     units, kind = problem.fine.support, fields[0].model.kind
-    shares, (mean, std) = (
-        overlap(cells, units, ("regions", "fine")),
-        np.full((2, cells.size, problem.slices.size), np.nan),
-    )
+    shares = overlap(cells, units, ("regions", "fine"))
+    mean, std = np.full((2, cells.size, problem.slices.size), np.nan)
     request = Request.of(kind, None, None, 0, problem.reader.extrapolate)
     n_sets = feature_sets(fields[0].domain.survey.homed.sum() * (1 + problem.slices.size / 30) + cells.size)
+    question = OverRegions(_Shares(shares, units.shape[1]), request, n_sets, rates)
     for field in fields:
-        for slices, total, weight, spread in sums_over(
-            field, OverRegions(_Shares(shares, units.shape[1]), request, n_sets, rates), cells.size
-        ):
+        for slices, total, weight, spread in sums_over(field, question, cells.size):
             weight = np.where(weight > 0, weight if kind == "mean" or rates else 1, np.nan)
             mean[:, slices], std[:, slices] = total / weight, spread / weight
     _check_cover(shares, cells, units, np.flatnonzero(np.isfinite(mean).any(axis=1)))
@@ -276,17 +268,13 @@ def _pooled(
     shares, n_cells = overlap(cells, units, ("regions", "result")), cells.size
     slices, n_draws = source[0].shape[:-2], source[1].sizes["draw"]
     totals, mass = np.zeros((n_cells, 1 + n_draws, int(np.prod(slices)))), np.zeros((n_cells, int(np.prod(slices))))
+    wanted = [*source, *([] if weights is None else [weights])]
     side = max(16, int(np.sqrt(_VALUES_AT_ONCE / totals[0].size)))
     for window in (window for row in blocks(units.shape, side) for window in row):
         share = shares.shares(window)
         if not share.nnz:
             continue
-        parts = xr.Dataset(
-            {
-                str(i): each[..., window[0], window[1]]
-                for i, each in enumerate([*source, *([] if weights is None else [weights])])
-            }
-        ).compute()
+        parts = xr.Dataset({str(n): each[..., window[0], window[1]] for n, each in enumerate(wanted)}).compute()
         mean, draws, *given = (
             each.transpose("draw", ..., missing_dims="ignore").values.reshape(-1, mass.shape[1], share.shape[1])
             for each in parts.data_vars.values()

@@ -203,7 +203,7 @@ class Reader:
             raise InputError(f"{what} at {names}. Correct that, or mark it as missing.")
 
     def homes(self, shares: Matrix, places: Array, counts: Mask) -> Indices:
-        """The cell that holds most of each unit, or the nearest; −1 if it is not predicted, and −2 if it does not count."""
+        """The cell with most of each unit, or the nearest; −1 if it is not predicted, and −2 if it does not count."""
         entries, home = sparse.coo_array(shares), np.full(len(places), -1)
         rank, precedence = self._claims
         claim, best = rank[entries.row] + entries.data * precedence[entries.row], np.zeros(len(places))

@@ -111,7 +111,7 @@ def read_fine(
         labelled = name in _names(labels) or data.dtype.kind not in "biuf" or "flag_values" in data.attrs
         data, classes = _coded(data, name, role, known) if labelled else (data, None)
         variable = Variable(data, variables[name].frame)
-        if shares := bool(classes and _is_finer(variable.frame, frame)):
+        if shares := bool(classes and _pixel_area(variable.frame) < 0.9 * _pixel_area(frame)):
             data = onto_frame(variable, frame, name, "shares", list(classes.values()) if classes else None)
         else:
             data = onto_frame(variable, frame, name, "label" if labelled else "mean")
@@ -136,11 +136,9 @@ def read_again(source: Any, known: Mapping[str, list[Any] | None], weights: Any,
     return read_fine(source, list(known), [name for name in known if known[name] is not None], weights, role, known)
 
 
-def _is_finer(frame: Frame, other: Frame) -> bool:
-    own, theirs = (
-        each.grid.areas(tuple(slice(n // 2, n // 2 + 1) for n in each.grid.shape))[0] for each in (frame, other)
-    )  # type: ignore[arg-type]
-    return bool(own < 0.9 * theirs)
+def _pixel_area(frame: Frame) -> float:
+    row, column = (size // 2 for size in frame.grid.shape)
+    return float(frame.grid.areas((slice(row, row + 1), slice(column, column + 1)))[0])
 
 
 def read_mediator(given: Any, coarse: Any) -> Fine:

@@ -10,13 +10,15 @@ import pandas as pd
 import xarray as xr
 
 from meanprocess._types import Array
-from meanprocess.errors import InputError, listing
+from meanprocess.columns import wild
+from meanprocess.errors import InputError, listing, warn
 from meanprocess.geo import Packing, Variable, grid_variables, onto_frame
 from meanprocess.maps._coarse import Coarse
 from meanprocess.maps._fine import Fine, Layer
 from meanprocess.maps._slices import Slices, are_dates, places_of
 
 MOST_PAST_VALUES = 500_000_000
+_VALUES_AT_ONCE, _SAMPLED_VALUES = 2**24, 4000
 # The period of each dimension that a climatology may have, its first step, and whether it runs through the day.
 _CYCLES = {"month": (12, 0.5, False), "dayofyear": (365, 0.5, False), "hour": (24, 0, True)}
 _SEASONS = {"DJF": 0.04, "MAM": 0.29, "JJA": 0.54, "SON": 0.79}
@@ -30,7 +32,7 @@ class PastFields:
     steps: pd.Index
 
     @classmethod
-    def of(cls, given: Any, name: str) -> PastFields:
+    def of(cls, given: Any, name: str, beside: Coarse | None) -> PastFields:
         variables = grid_variables(given, "history", bands=None)
         if name not in variables and len(variables) > 1:
             raise InputError(f"history has the variables {listing(variables)}, and none is {name!r}. Give just one.")
@@ -45,7 +47,7 @@ class PastFields:
         steps = data.indexes.get(data.dims[0], pd.RangeIndex(len(data))).rename(data.dims[0])
         if are_dates(steps) and not steps.is_monotonic_increasing:
             data, steps = data.isel({data.dims[0]: steps.argsort()}), steps.sort_values()
-        return cls(Variable(data, frame), steps)
+        return cls(Variable(_screened(data, beside), frame), steps)
 
     def under(self, fine: Fine) -> tuple[Fine, Layer]:
         """The fine map with these fields, and how to read them."""
@@ -54,23 +56,19 @@ class PastFields:
         past = onto_frame(self.variable, fine.frame, "history", "mean")
         return replace(fine, past=past), Layer("history", Packing.of(past))
 
-    def said_by(self, coarse: Coarse) -> Array:
-        """A coarse map's values on the past dates, or NaN, of shape (n_cells, n_past_dates)."""
+    def said_by(self, coarse: Coarse, compared: bool) -> Array:
+        """A coarse map's values on the past dates, of shape (n_cells, n_past_dates). NaN unless it is `compared`."""
         if len(coarse.values) * self.steps.size > MOST_PAST_VALUES:
             raise InputError(
-                f"{len(coarse.values):,} cells by {self.steps.size:,} past dates pass the limit of {MOST_PAST_VALUES:,}. "
-                "Crop coarse to the region, or thin the history."
+                f"{len(coarse.values):,} cells by {self.steps.size:,} past dates pass the limit of "
+                f"{MOST_PAST_VALUES:,}. Crop coarse to the region, or thin the history."
             )
-        said, own = (
-            np.full((len(coarse.values), self.steps.size), np.nan, np.float32),
-            Slices(coarse.sizes, coarse.slices),
+        said = np.full((len(coarse.values), self.steps.size), np.nan, np.float32)
+        own = Slices(coarse.sizes, coarse.slices)
+        comparable = are_dates(self.steps) or (
+            self.steps.name == own.time and not isinstance(self.steps, pd.RangeIndex)
         )
-        dates = own.dates()
-        if (
-            dates is not None
-            and (are_dates(self.steps) or self.steps.name == own.time)
-            and not isinstance(self.steps, pd.RangeIndex)
-        ):
+        if compared and comparable and (dates := own.dates()) is not None:
             places = places_of(dates, self.steps)[own.along_time()]
             said[:, places[places >= 0]] = coarse.values[:, places >= 0]
         return said
@@ -93,6 +91,64 @@ class PastFields:
             for each in angles
         )
         return before, after
+
+
+def unpacked(values: xr.Variable, packing: Packing) -> xr.Variable:
+    found: xr.Variable = xr.apply_ufunc(packing, values, dask="parallelized", output_dtypes=[float], keep_attrs=False)
+    return found
+
+
+def _glance(data: xr.DataArray) -> tuple[Array, Array, Array]:
+    """Each date's least and greatest value, which are ∞ and −∞ if it has none; and a sample of all the values."""
+    packing, plane = Packing.of(data), data.dims[1:]
+    step = len(data) if data.chunks else max(1, _VALUES_AT_ONCE // data[0].size)
+    stride, found = max(1, int(np.sqrt(data.size / _SAMPLED_VALUES))), []
+    for start in range(0, len(data), step):
+        values = unpacked(data.variable[start : start + step], packing)
+        low, high = values.fillna(np.inf).min(plane, skipna=False), values.fillna(-np.inf).max(plane, skipna=False)
+        some = values[:, stride // 2 :: stride, stride // 2 :: stride].data.reshape(len(values), -1)
+        found.append(np.asarray(np.concatenate([low.data[:, None], high.data[:, None], some], axis=1)))
+    table = np.vstack(found)
+    return table[:, 0], table[:, 1], table[:, 2:].ravel()
+
+
+def _screened(data: xr.DataArray, beside: Coarse | None) -> xr.DataArray:
+    """Refuse past fields that cannot be used, name those that seem to be in other units, and mask wild values."""
+    low, high, sample = _glance(data)
+    if np.isneginf(low).any() or np.isposinf(high).any():
+        raise InputError("history is infinite somewhere. Correct that, or mark it as missing.")
+    if np.isinf(low).all():
+        raise InputError("history has no value that is not missing. Check its nodata value.")
+    values = np.concatenate([low, high, sample])
+    values = values[np.isfinite(values)]
+    marked = wild(values)
+    calm = values[~marked]
+    if beside is not None:
+        _compare_units(calm, data.attrs.get("units"), beside)
+    if not marked.any():
+        return data
+    warn(
+        f"history has {listing(f'{each:.7g}' for each in np.unique(values[marked]))}, while its other values lie between "
+        f"about {calm.min():.4g} and {calm.max():.4g}. Nothing is learned from it. Correct it, or mark it as missing."
+    )
+    centre, plain = np.median(calm), unpacked(data.variable, Packing.of(data))
+    reach = np.sqrt(np.abs(calm - centre).max() * np.abs(values[marked] - centre).min())
+    masked = xr.DataArray(plain.where(abs(plain - centre) < reach), data.coords, name=data.name)
+    masked.attrs, masked.encoding = (
+        {key: each[key] for key in {"grid_mapping"} & each.keys()} for each in (data.attrs, data.encoding)
+    )
+    return masked
+
+
+def _compare_units(past: Array, units: str | None, coarse: Coarse) -> None:
+    before, now, stated = np.median(past), np.nanmedian(coarse.values), coarse.attrs.get("units")
+    if units and units == stated:
+        return
+    found = f"history is typically {before:.4g}, and {coarse.name!r} {now:.4g}"
+    if abs(abs(before - now) - 273.15) < 50 and -90 < min(before, now) < 60 and past.std() < 30:
+        warn(f"{found}: one seems to be in kelvins, and the other in °C. If so, convert them to the same units.")
+    elif units and stated and not past.min() <= now <= past.max():
+        warn(f"{found}, and their units are given as {units!r} and {stated!r}. Convert them to the same units.")
 
 
 def _phases(steps: pd.Index) -> Array:

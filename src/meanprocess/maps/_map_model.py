@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,7 +20,6 @@ from sklearn.base import BaseEstimator
 from meanprocess._threads import threads
 from meanprocess._types import Array, Seed
 from meanprocess.downscaling import (
-    AtSites,
     Explanation,
     Model,
     Request,
@@ -30,19 +29,20 @@ from meanprocess.downscaling import (
     checked_method,
     condition,
     fit,
-    nearest_of,
     persistence_of,
     warn_of_shift,
 )
-from meanprocess.errors import InputError, listing, warn
+from meanprocess.errors import InputError, warn
 from meanprocess.io import station_table
 from meanprocess.kernels import Kernel
 from meanprocess.maps import _saved
 from meanprocess.maps._aggregate import aggregate_field
 from meanprocess.maps._domain import MapDomain
-from meanprocess.maps._problem import Data, Known, MapProblem, Options, Unstated, read_problem
+from meanprocess.maps._fine import Fine
+from meanprocess.maps._problem import Data, MapProblem, Options, Unstated, read_problem
 from meanprocess.maps._result import Canvas, build_result, joined
-from meanprocess.maps._stations import coordinates, own_covariates, sites_at, slices_of_rows
+from meanprocess.maps._sites import read_at
+from meanprocess.maps._stations import own_covariates
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,6 +52,9 @@ _EARTH_RADIUS_KM = 6371.0
 _MEAN = Unstated("mean")
 # Covariates this far outside the range that was learned from, in halves of it, get a warning.
 _WORRYING_EXCESS = 1.0
+
+# The least and the greatest value of each covariate.
+Ranges = Mapping[str, tuple[float, float]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,10 @@ class Fitted:
     @property
     def model(self) -> Model:
         return self.fields[0].model
+
+    @property
+    def ranges(self) -> list[Ranges]:
+        return [field.domain.survey.ranges for field in self.fields]
 
     @cached_property
     def persistence(self) -> Array:
@@ -116,7 +123,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
     def _options(self, **given: Any) -> Options:
         options = {name: getattr(self, name) for name in Options._fields}
         options |= {name: each for name, each in given.items() if each is not None}
-        return Options(**options | {"method": checked_method(self.method)})
+        return Options(**options)._replace(method=checked_method(self.method))
 
     def fit(
         self,
@@ -175,10 +182,10 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         if not hasattr(self, "_saved"):
             raise InputError("The model has learned nothing yet. Call fit, or load one.")
         saved, other = self._saved, copy(self)
-        options = saved.options_for(self._options(weights=weights, noise=noise), mediator)
-        known: Known = saved.known if history is None else replace(saved.known, said=[])
+        options = saved.options_for(self._options(), weights, noise, mediator)
         if history is not None and saved.model.history is None:
             raise InputError("The model was fitted without a history. Leave it out, or fit again.")
+        known = saved.known if history is None else replace(saved.known, said=[])
         data = Data(coarse, fine, stations, saved.history if history is None else history, mediator)
         with threads(self.n_jobs):
             problem = read_problem(data, options, known)
@@ -217,46 +224,24 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         request = Request.of(model.kind, quantiles, draws, seed, problem.reader.extrapolate)
         with threads(self.n_jobs):
             fine, jobs = self._jobs(fitted, onto)
-            strange = _warn_of_extrapolation(
-                fitted, [(field, domain or field.domain) for field, domain in jobs], fine.role
-            )
-            extras = {
-                "_weights": fine.weights is not None and model.kind != "total",
-                "_unsupported": strange or onto is not None,
-            }
-            request = replace(request, extras=(*(key for key in extras if extras[key]), *bias_suffixes(model).values()))
-            lazy = bool(fine.frame) and (fine.lazy or problem.fine.lazy or any(each.lazy for each in problem.maps))
+            surveys = [(domain or field.domain).survey for field, domain in jobs]
+            strange = _warn_of_extrapolation(fitted, [survey.ranges for survey in surveys], fine.role)
+            if mediated := problem.problem.scenes[0].mediator is not None:
+                warn_of_shift(jobs[0][0].observations.unsupported, surveys[0].homed, "fine units")
+            extras = ["_weights"] * (fine.weights is not None and model.kind != "total")
+            extras += ["_unsupported"] * (strange or mediated or onto is not None)
+            request = replace(request, extras=(*extras, *bias_suffixes(model).values()))
+            lazy = bool(fine.frame) and (fine.lazy or problem.lazy)
             _check_size(fine.size * problem.slices.size, request, lazy)
-            total, done = sum((domain or field.domain).survey.homed.sum() for field, domain in jobs), [0]
-
-            def advance(units: int) -> None:
-                done[0] += units
-                if progress:
-                    progress(min(done[0] / total, 1.0))
-
+            advance = _counting(progress, sum(survey.homed.sum() for survey in surveys))
             persistence = fitted.persistence if request.draws else np.empty((0, problem.slices.size))
-            painted = []
-            for field, domain in jobs:
-                canvas, chunks = (
-                    Canvas(fine, field.slices.size, request),
-                    field.chunks(sum(request.outputs.values()), domain),
-                )
-                if lazy:
-                    target = domain or field.domain
-                    assert isinstance(target, MapDomain)
-                    pieces = field.ask_later(Values(request, persistence), chunks, domain)
-                    arrays = canvas.paint_later(pieces, [target.windows(chunk.rows[chunk.own]) for chunk in chunks])
-                else:
-                    here = not (field.domain.lazy or (domain and domain.lazy))
-                    arrays = canvas.paint(
-                        field.ask(Values(request, persistence, advance if here else None), chunks, domain)
-                    )
-                painted.append((field.slices, arrays))
+            question = Values(request, persistence, advance)
+            painted = [(field.slices, _painted(field, domain, fine, question, lazy)) for field, domain in jobs]
         outputs = joined(painted, Canvas(fine, 1, request), problem.slices.size, lazy)
         result = build_result(outputs, problem, fine, problem.template if onto is None else onto, request)
         return described(result, fitted, request)
 
-    def _jobs(self, fitted: Fitted, onto: Any) -> tuple[Any, list[tuple[WholeField, MapDomain | None]]]:
+    def _jobs(self, fitted: Fitted, onto: Any) -> tuple[Fine, list[tuple[WholeField, MapDomain | None]]]:
         if onto is None:
             return fitted.problem.fine, [(field, None) for field in fitted.fields]
         fine, domains = fitted.problem.onto(onto, self._weights if fitted.model.kind != "mean" else None)
@@ -292,44 +277,13 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
             raise InputError(
                 "The model was fitted without stations, so it does not know their error. Leave readings out."
             )
-        numbers = slices_of_rows(table, problem.slices, "points")
-        if numbers.shape[1] > 1:
-            raise InputError(
-                f"The map has the dimensions {listing(problem.slices.sizes)}. Give points a column for each."
-            )
-        x, y = coordinates(table, problem.fine, "points")
-        covariates = own_covariates(table, problem.fine, "points")
-        keys = pd.DataFrame(np.column_stack([x, y, *covariates.values()]))
-        site = keys.groupby(list(keys.columns), dropna=False).ngroup().to_numpy()
-        first = np.unique(site, return_index=True)[1]
-        sites = sites_at(x[first], y[first], {name: each[first] for name, each in covariates.items()}, problem.reader)
+        own = {name: each for name, each in own_covariates(table, problem.fine, "points").items() if each.shape[1] == 1}
+        spans = {name: (np.nanmin(each), np.nanmax(each)) for name, each in own.items() if np.isfinite(each).any()}
+        if not _warn_of_extrapolation(fitted, [spans], "points"):
+            _warn_of_extrapolation(fitted, fitted.ranges, problem.fine.role)
         request = Request.of(fitted.model.kind, quantiles, None, 0, problem.reader.extrapolate)
-        found = {suffix: np.full((len(table), size), np.nan) for suffix, size in request.outputs.items()}
         with threads(self.n_jobs):
-            for field in fitted.fields:
-                rows = np.flatnonzero(np.isin(numbers[:, 0], field.slices))
-                some = field.of_slices(np.flatnonzero(np.isin(field.slices, numbers[rows, 0])))
-                chunks = (
-                    some.chunks(len(found), homes=np.unique(sites.cells[np.unique(site[rows])].indices))
-                    if rows.size
-                    else []
-                )
-                if parts := list(some.ask(AtSites(sites, request, readings), chunks)):
-                    best, place = nearest_of([part[:2] for part in parts]), np.full(first.size, -1)
-                    place[np.concatenate([part[0] for part in parts])[best]] = best
-                    rows = rows[place[site[rows]] >= 0]
-                    for suffix, values in found.items():
-                        answers = np.concatenate([part[2][suffix] for part in parts])
-                        values[rows] = answers[place[site[rows]], np.searchsorted(some.slices, numbers[rows, 0])]
-        if (missing := np.isnan(found[""][:, 0])).any():
-            warn(
-                f"Rows {listing(table.index[missing][:1000])} of points lie outside the map or its dates, and are missing."
-            )
-        columns = {}
-        for suffix, values in found.items():
-            labels = [f"_{level}" for level in request.quantiles] if suffix.endswith("_quantiles") else [""]
-            columns |= {problem.name + suffix + label: column for label, column in zip(labels, values.T, strict=True)}
-        return pd.DataFrame(columns, table.index)
+            return read_at(problem, fitted.fields, table, request, readings)
 
     def aggregate(self, regions: Any = None, *, time: str | None = None) -> Any:
         """The map's mean or sum over other regions, with the spread that its covariance gives. No draws are made.
@@ -347,6 +301,8 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
             Like `regions`, with `<name>` and `<name>_std`; for counts also `<name>_rate` and its spread.
         """
         fitted = self._require_fit()
+        if regions is not None:
+            _warn_of_extrapolation(fitted, fitted.ranges, fitted.problem.fine.role)
         with threads(self.n_jobs):
             result = aggregate_field(
                 fitted.problem, fitted.fields, lambda: fitted.persistence, regions, time, self.predict
@@ -377,22 +333,47 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
             return model_picture(fitted.problem, fitted.fields[0].of_slices(np.arange(1)), fitted.explanation.curves)
 
 
-def _warn_of_extrapolation(fitted: Fitted, jobs: Sequence[tuple[WholeField, Any]], role: str) -> bool:
-    """Whether any unit may lack support."""
-    model, mediated = fitted.model, fitted.problem.problem.scenes[0].mediator is not None
-    if mediated:
-        warn_of_shift(jobs[0][0].observations.unsupported, jobs[0][1].survey.homed, "fine units")
-    strange = False
-    for name in {feature.name for feature in model.columns.features} & model.ranges.keys():
-        ends = np.array([domain.survey.ranges.get(name, model.ranges[name]) for _, domain in jobs])
-        if model.excess(name, ends).max() > _WORRYING_EXCESS:
+def _painted(field: WholeField, onto: MapDomain | None, fine: Fine, question: Values, lazy: bool) -> dict[str, Any]:
+    """Each output of one field as an array, which is chunked if `lazy`."""
+    target, canvas = onto or field.domain, Canvas(fine, field.slices.size, question.request)
+    assert isinstance(target, MapDomain)
+    chunks = field.chunks(sum(question.request.outputs.values()), onto)
+    if lazy or field.domain.lazy or target.lazy:
+        # A worker cannot report to this process, and Dask shows its own progress.
+        question = replace(question, advance=None)
+    if not lazy:
+        return canvas.paint(field.ask(question, chunks, onto))
+    reaches = [target.windows(chunk.rows[chunk.own]) for chunk in chunks]
+    return canvas.paint_later(field.ask_later(question, chunks, onto), reaches)
+
+
+def _counting(progress: Callable[[float], None] | None, total: float) -> Callable[[int], None] | None:
+    """A function of the number of units just done, which tells `progress` the share of all."""
+    if progress is None:
+        return None
+    done = 0
+
+    def advance(units: int) -> None:
+        nonlocal done
+        done += units
+        progress(min(done / total, 1.0))
+
+    return advance
+
+
+def _warn_of_extrapolation(fitted: Fitted, ranges: Sequence[Ranges], role: str) -> bool:
+    """Whether any covariate lies far outside those that were learned from."""
+    model, strange = fitted.model, False
+    for name in sorted({feature.name for feature in model.columns.features} & model.ranges.keys()):
+        ends = np.array([each[name] for each in ranges if name in each])
+        if model.excess(name, ends).max(initial=0) > _WORRYING_EXCESS:
             strange, (low, high) = True, model.ranges[name]
             warn(
                 f"{name!r} of {role} runs from {ends.min():.4g} to {ends.max():.4g}, far outside the {low:.4g} to "
                 f"{high:.4g} that was learned from. Check its units. Estimates there are extrapolations: their spread "
-                f"is widened, and {fitted.problem.name + '_unsupported'!r} shows where."
+                f"is widened, and the map's {fitted.problem.name + '_unsupported'!r} shows where."
             )
-    return strange or mediated
+    return strange
 
 
 def _check_size(n_units: int, request: Request, lazy: bool) -> None:
@@ -518,8 +499,7 @@ def downscale(
     request = Request.of(kind, quantiles, draws, random_state, extrapolate)
 
     def check(problem: MapProblem) -> None:
-        lazy = problem.fine.lazy or any(each.lazy for each in problem.maps)
-        _check_size(problem.fine.size * problem.slices.size, request, lazy or onto is not None)
+        _check_size(problem.fine.size * problem.slices.size, request, problem.lazy or onto is not None)
 
     with threads(n_jobs):
         model._fit(Data(coarse, fine, stations, history, mediator), options, check)

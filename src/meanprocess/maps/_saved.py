@@ -17,11 +17,13 @@ from meanprocess.errors import InputError, listing
 from meanprocess.geo import Packing, grid_variables
 from meanprocess.io import Output, reading, staged
 from meanprocess.kernels import Kernel
+from meanprocess.maps._history import unpacked
 from meanprocess.maps._problem import Data, Known, MapProblem, Options
 from meanprocess.maps._result import as_dataset
 
 FORMAT = 1
 _KIND = "meanprocess model"
+_CONTENT = ("options", "units", "classes", "pixel", "model", "arrays")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,43 +53,33 @@ class Saved:
             "method": model.method,
             "kernel": None if kernel is None else repr(kernel),
         }
-        history = problem.past.variable if problem.past else None
-        return cls(
-            model,
-            replace(problem.known, sources=model.sources),
-            record,
-            problem.attrs.get("units"),
-            history and history.data,
-        )
+        history = problem.past.variable.data if problem.past else None
+        return cls(model, replace(problem.known, sources=model.sources), record, problem.attrs.get("units"), history)
 
-    def options_for(self, options: Options, mediator: Any) -> Options:
-        """`options` has what the user gave anew."""
-        for name, lacking in (
-            ("weights", options.weights is None),
-            ("noise", np.ndim(options.noise) == 0 and options.noise == 0),
-        ):
-            if self.options[name] == "array" and lacking:
-                raise InputError(
-                    f"The model was fitted with {name} as an array, which it does not keep. Give {name} again."
-                )
+    def options_for(self, own: Options, weights: Any, noise: Any, mediator: Any) -> Options:
+        """The fit's options, with the model's `own` for what it does not keep, and with what was given anew."""
         if (mediator is None) != (self.options["mediator"] is None):
             raise InputError(
                 f"The model was fitted {'with' if mediator is None else 'without'} a mediator. Do the same here."
             )
-        kept = {name: self.options[name] for name in ("value", "kind", "bounds", "method")}
-        return options._replace(**kept | {name: self.options[name] for name in ("weights",) if options.weights is None})
+        chosen = {name: self.options[name] for name in ("value", "kind", "bounds", "method", "bias")}
+        for name, given in (("weights", weights), ("noise", noise)):
+            if given is None and self.options[name] == "array":
+                given = getattr(own, name)
+                if _recorded(given, listed=True) != "array":
+                    raise InputError(
+                        f"The model was fitted with {name} as an array, which it does not keep. Give {name} again."
+                    )
+            chosen[name] = self.options[name] if given is None else given
+        return own._replace(**chosen)
 
     def check(self, problem: MapProblem) -> None:
         if problem.problem.columns.n_position != self.model.columns.n_position:
             raise InputError(
                 "Only one of these maps and those of the fit has a CRS. Give them the same kind of coordinates."
             )
-        if (
-            (units := problem.attrs.get("units"))
-            and self.units
-            and units != self.units
-            and (self.model.history or len(self.model.sources) > 1)
-        ):
+        units, biased = problem.attrs.get("units"), self.model.history or len(self.model.sources) > 1
+        if biased and units and self.units and units != self.units:
             raise InputError(f"coarse is in {units!r}, but the model learned its bias in {self.units!r}. Convert it.")
 
     def write(self, path: Path) -> None:
@@ -111,9 +103,7 @@ class Saved:
 
     def _arrays(self) -> xr.Dataset:
         data, frame = next(iter(grid_variables(self.history, "history", bands=None).values()))
-        values = xr.apply_ufunc(
-            Packing.of(data), data.variable, dask="parallelized", output_dtypes=[float], keep_attrs=False
-        )
+        values = unpacked(data.variable, Packing.of(data))
         steps = {data.dims[0]: data[data.dims[0]].variable} if data.dims[0] in data.coords else {}
         said = {f"said_{n}": ((f"cell_{n}", data.dims[0]), each) for n, each in enumerate(self.known.said)}
         return as_dataset({"history": values}, steps, frame).assign(said)
@@ -121,19 +111,7 @@ class Saved:
     @classmethod
     def read(cls, path: Path) -> Saved:
         with reading(path):
-            stored = json.loads(path.read_text("utf-8-sig"))
-            if not isinstance(stored, dict) or stored.get("kind") != _KIND:
-                raise InputError(f"{path} is not a saved model. Give a file that MapModel.save or --save-model wrote.")
-            if stored["format"] > FORMAT:
-                raise InputError(
-                    f"{path} has the newer format version {stored['format']}, and this meanprocess reads up to {FORMAT}. Upgrade it."
-                )
-            names = ("options", "units", "classes", "pixel", "model", "arrays")
-            if (lacking := [name for name in names if name not in stored]) or stored.get("sha256") != _digest(
-                {name: stored[name] for name in names}
-            ):
-                cause = f"it lacks {listing(lacking)}" if lacking else "its content does not match its checksum"
-                raise InputError(f"{path} is damaged: {cause}. Restore it, or fit and save the model again.")
+            stored = _checked(path)
             model, history, said = model_from_plain(stored["model"]), None, []
         if stored["arrays"]:
             if not _beside(path).exists() or _file_digest(_beside(path)) != stored["arrays"]:
@@ -141,17 +119,34 @@ class Saved:
                     f"{path} needs its history, but {_beside(path)} is missing or has changed. Keep the two together."
                 )
             arrays = xr.open_dataset(_beside(path), decode_coords="all")
-            history, said = (
-                arrays["history"],
-                [arrays[name].to_numpy() for name in arrays.data_vars if name != "history"],
-            )
-        return cls(
-            model,
-            Known(stored["classes"], stored["pixel"], model.sources, said),
-            stored["options"],
-            stored["units"],
-            history,
+            history = arrays["history"]
+            said = [arrays[name].to_numpy() for name in arrays.data_vars if name != "history"]
+        known = Known(stored["classes"], stored["pixel"], model.sources, said)
+        return cls(model, known, stored["options"], stored["units"], history)
+
+
+def _checked(path: Path) -> dict[str, Any]:
+    def damaged(cause: str) -> InputError:
+        return InputError(f"{path} is damaged: {cause}. Restore it, or fit and save the model again.")
+
+    text = path.read_text("utf-8-sig", errors="replace")
+    if f'"{_KIND}"' not in text:
+        raise InputError(f"{path} is not a saved model. Give a file that MapModel.save or --save-model wrote.")
+    try:
+        stored = dict(json.loads(text))
+    except (ValueError, TypeError) as error:
+        raise damaged(f"it is cut short, or is no longer JSON ({error})") from error
+    if not isinstance(found := stored.get("format"), int):
+        raise damaged("it lacks its format version")
+    if found > FORMAT:
+        raise InputError(
+            f"{path} has the newer format version {found}, and this meanprocess reads up to {FORMAT}. Upgrade it."
         )
+    if lacking := [name for name in _CONTENT if name not in stored]:
+        raise damaged(f"it lacks {listing(lacking)}")
+    if stored.get("sha256") != _digest({name: stored[name] for name in _CONTENT}):
+        raise damaged("its content does not match its checksum")
+    return stored
 
 
 def _beside(path: Path) -> Path:

@@ -126,7 +126,7 @@ class Slices:
                     if type(offered) is not type(steps) and are_dates(steps):
                         continue  # Another calendar's further dates have no place on this one.
                     joined = steps.append(offered[places < 0]).sort_values()
-                    rest = slices.coords.drop_dims(mine, errors="ignore")
+                    rest = slices.coords.drop_dims([mine], errors="ignore")
                     slices = cls(slices.sizes | {mine: joined.size}, rest.assign_coords({mine: joined.rename(mine)}))
         return slices
 
@@ -158,12 +158,8 @@ class Slices:
                 raise InputError(
                     f"{coarse.name!r} has no dates, but the first map has {self.sizes[self.time]}. Give it its own."
                 )
-            numbers = numbers.where(
-                xr.DataArray(
-                    np.arange(self.sizes[self.time]) == places_of(dates, self.steps(self.time))[0], dims=[self.time]
-                ),
-                -1,
-            )
+            that_day = np.arange(self.sizes[self.time]) == places_of(dates, self.steps(self.time))[0]
+            numbers = numbers.where(xr.DataArray(that_day, dims=[self.time]), -1)
         picks = numbers.broadcast_like(self.numbers).transpose(*self.sizes).to_numpy().ravel()
         return np.where(picks >= 0, values[:, picks], np.nan)
 
@@ -211,9 +207,10 @@ class Slices:
                     )
             else:
                 if ((places := places_of(wanted, offered, lenient=False)) < 0).any():
+                    lacking = listing(map(str, wanted[places < 0]))
                     raise InputError(
-                        f"{name!r} of {role} lacks these steps of coarse's {dim!r}: {listing(map(str, wanted[places < 0]))}. "
-                        f"Its own run from {offered[0]} to {offered[-1]}. Select the same steps in both, or relabel one."
+                        f"{name!r} of {role} lacks these steps of coarse's {dim!r}: {lacking}. Its own run from "
+                        f"{offered[0]} to {offered[-1]}. Select the same steps in both, or relabel one."
                     )
                 if offered.has_duplicates:
                     raise InputError(f"{name!r} of {role} repeats steps of {dim!r}. Keep one of each.")

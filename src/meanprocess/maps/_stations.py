@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 
 from meanprocess._types import Array, Indices, Mask
 from meanprocess.columns import label_codes
-from meanprocess.downscaling import Sites, wild_values
+from meanprocess.downscaling import Sites, checked_values, wild_values
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.geo import WGS84, Grid, as_numbers, is_regions, position, reproject
 from meanprocess.io import station_table
@@ -31,6 +31,8 @@ _WINDOW = 256
 def coordinates(table: Any, fine: Fine, role: str) -> tuple[Array, Array]:
     """Each row's x and y in the fine map's CRS, or NaN."""
     support, axes = fine.support, fine.frame.axes[::-1] if fine.frame else ("x", "y")
+    if not len(table):
+        raise InputError(f"{role} has no rows. Give some.")
     if is_regions(table):
         if (table.crs is None) != (support.crs is None):
             raise InputError(
@@ -61,8 +63,8 @@ def coordinates(table: Any, fine: Fine, role: str) -> tuple[Array, Array]:
     if not inside.any():
         west, south, east, north = support.extent
         raise InputError(
-            f"No row of {role} lies in {fine.role}, which spans x {west:.7g} to {east:.7g}, y {south:.7g} to {north:.7g}; "
-            f"the first is at x={plain[0, 0]:.7g} y={plain[1, 0]:.7g}. Check the CRS, the units and the signs."
+            f"No row of {role} lies in {fine.role}, which spans x {west:.7g} to {east:.7g}, y {south:.7g} to "
+            f"{north:.7g}; the first is at x={plain[0, 0]:.7g} y={plain[1, 0]:.7g}. Check the CRS, units and signs."
         )
     return plain[0], plain[1]
 
@@ -89,6 +91,13 @@ def own_covariates(table: Any, fine: Fine, role: str) -> dict[str, Array]:
             codes = label_codes(table[layer.name], list(layer.classes))[:, None]
             found[layer.name] = np.where(codes < 0, np.nan, codes == np.arange(len(layer.classes)))
     return found
+
+
+def distinct_sites(*columns: Array) -> tuple[Indices, Indices]:
+    """Each row's site, and each site's first row. Rows that agree in all these columns share a site."""
+    keys = pd.DataFrame(np.column_stack(columns))
+    site = keys.groupby(list(keys.columns), dropna=False).ngroup().to_numpy()
+    return site, np.unique(site, return_index=True)[1]
 
 
 def sites_at(x: Array, y: Array, covariates: dict[str, Array], reader: Reader) -> Sites:
@@ -140,9 +149,10 @@ def slices_of_rows(table: Any, slices: Slices, role: str) -> Indices:
     for (offered, wanted, name), found in zip(steps, places, strict=True):
         if found.max(initial=-1) < 0:
             own = offered.dropna().unique().sort_values()
+            span = f"run from {own[0]} to {own[-1]}" if own.size else "are all missing"
             raise InputError(
-                f"No {name} of {role} matches the map's: its dates or steps run from {own[0]} to {own[-1]}, and the "
-                f"map's from {wanted[0]} to {wanted[-1]}. Check the order of day and month, the year and the time of day."
+                f"No {name} of {role} matches the map's: its dates or steps {span}, and the map's run from "
+                f"{wanted[0]} to {wanted[-1]}. Check the order of day and month, the year and the time of day."
             )
         matched &= found >= 0
     found = (
@@ -159,7 +169,7 @@ def readings_table(given: Any, value: str | None, fine: Fine) -> tuple[Any, str]
         value = str(given.name or "value")
     table = station_table(given, value=value)
     if value is None:
-        placing = {"lon", "lat", "x", "y", "time", *(fine.frame.axes if fine.frame else ()), *fine.classes}
+        placing = {"lon", "lat", "x", "y", "time", "station", *(fine.frame.axes if fine.frame else ()), *fine.classes}
         offered = [name for name in table.select_dtypes("number") if name not in placing]
         if len(offered) != 1:
             raise InputError(
@@ -196,9 +206,8 @@ class Stations:
         covariates, readings = own_covariates(table, fine, "stations"), as_numbers(table[value], "The readings")
         numbers, near = slices_of_rows(table, slices, "stations"), _inside(fine, x, y, 0.25)
         if not near.all():
-            warn(
-                f"The stations in rows {listing(table.index[~near][:1000])} have no place, or lie far outside {fine.role}, and are left out."
-            )
+            named = listing(table.index[~near][:1000])
+            warn(f"The stations in rows {named} have no place, or lie far outside {fine.role}, and are left out.")
         if (wild := wild_values(readings[:, None])[:, 0]).any():
             warn(
                 f"The stations have {listing(f'{each:.7g}' for each in np.unique(readings[wild]))} in rows "
@@ -206,12 +215,12 @@ class Stations:
                 "Correct it, or mark it as missing."
             )
         used = np.flatnonzero(near & ~wild & (numbers[:, 0] >= 0))
-        keys = pd.DataFrame(np.column_stack([x, y, *covariates.values()])[used])
-        site = keys.groupby(list(keys.columns), dropna=False).ngroup().to_numpy()
-        first = used[np.unique(site, return_index=True)[1]]
+        site, first = distinct_sites(*(each[used] for each in (x, y, *covariates.values())))
+        first = used[first]
         if first.size * slices.size > MOST_READINGS:
             raise InputError(
-                f"{first.size:,} stations by {slices.size:,} steps pass the limit of {MOST_READINGS:,}. Fit a year at a time."
+                f"{first.size:,} stations by {slices.size:,} steps pass the limit of {MOST_READINGS:,}. "
+                "Fit a year at a time."
             )
         # Repeats at one place and time are averaged: they share the error of standing for their surroundings.
         slots, size = (site[:, None] * slices.size + numbers[used]).ravel(), first.size * slices.size
@@ -219,6 +228,9 @@ class Stations:
         means = np.bincount(slots, np.repeat(readings[used], numbers.shape[1]), size) / np.where(count, count, np.nan)
         own = {name: each[first] for name, each in covariates.items()}
         return cls(x[first], y[first], own, means.reshape(first.size, -1), slices)
+
+    def within(self, bounds: tuple[float, float], name: str) -> Stations:
+        return replace(self, values=checked_values(self.values, name, self.names, "mean", bounds, None)[0])
 
     def names(self, rows: Indices) -> str:
         return listing(f"x={self.x[row]:.7g} y={self.y[row]:.7g}" for row in rows[:1000])
@@ -255,5 +267,6 @@ def check_units(readings: Array, beside: Array, name: str, units: tuple[str | No
     ratio = np.sqrt(np.mean(readings[both] ** 2) / (np.mean(beside[both] ** 2) or np.inf))
     if ratio and (max(ratio, 1 / ratio) > 8 or (stated and max(ratio, 1 / ratio) > 2)):
         warn(
-            f"{found}{stated}, as if in other units. The result is in the stations'. If so, convert them to the same units."
+            f"{found}{stated}, as if in other units. If so, convert them to the same units. "
+            "The result is in the stations'."
         )

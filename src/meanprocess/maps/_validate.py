@@ -102,7 +102,7 @@ def _at_stations(problem: MapProblem, data: Data, options: Options) -> pd.DataFr
         if data.coarse is not None:
             estimates["product alone"] = hidden(data.coarse, data.history, False)
             estimates["stations alone"] = hidden(None, None, True)
-    compared = np.isfinite([mean for mean, _ in estimates.values()]).all(axis=0)
+    compared = np.isfinite(np.sum([mean for mean, _ in estimates.values()], axis=0))
     report = scores(as_numbers(table[problem.name], "The readings"), estimates, compared)
     report.attrs["note"] = NOTE.format(len(distinct), np.unique(fold).size)
     return report

@@ -1,0 +1,59 @@
+"""A fitted map, read at the rows of a table of points."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from meanprocess._types import Array, Indices
+from meanprocess.downscaling import AtSites, Request, WholeField, nearest_of
+from meanprocess.errors import InputError, listing, warn
+from meanprocess.maps._problem import MapProblem
+from meanprocess.maps._stations import coordinates, distinct_sites, own_covariates, sites_at, slices_of_rows
+
+
+def read_at(
+    problem: MapProblem, fields: Sequence[WholeField], table: Any, request: Request, readings: bool
+) -> pd.DataFrame:
+    slices = slices_of_rows(table, problem.slices, "points")
+    if slices.shape[1] > 1:
+        raise InputError(f"The map has the dimensions {listing(problem.slices.sizes)}. Give points a column for each.")
+    x, y = coordinates(table, problem.fine, "points")
+    covariates = own_covariates(table, problem.fine, "points")
+    site, first = distinct_sites(x, y, *covariates.values())
+    sites = sites_at(x[first], y[first], {name: each[first] for name, each in covariates.items()}, problem.reader)
+
+    found = {suffix: np.full((len(table), size), np.nan) for suffix, size in request.outputs.items()}
+    for field in fields:
+        rows = np.flatnonzero(np.isin(slices[:, 0], field.slices))
+        if rows.size:
+            for suffix, values in _answers(field, AtSites(sites, request, readings), site[rows], slices[rows, 0]):
+                found[suffix][rows] = values
+    if (missing := np.isnan(found[""][:, 0])).any():
+        named = listing(table.index[missing][:1000])
+        warn(f"Rows {named} of points lie outside the map or its dates, and are missing.")
+
+    columns: dict[str, Array] = {}
+    for suffix, values in found.items():
+        labels = [f"_{level}" for level in request.quantiles] if suffix.endswith("_quantiles") else [""]
+        columns |= {problem.name + suffix + label: column for label, column in zip(labels, values.T, strict=True)}
+    return pd.DataFrame(columns, table.index)
+
+
+def _answers(field: WholeField, question: AtSites, site: Indices, slices: Indices) -> list[tuple[str, Array]]:
+    """Each output for these pairs of a site and a slice, or NaN."""
+    field = field.of_slices(np.flatnonzero(np.isin(field.slices, slices)))
+    homes = np.unique(question.sites.cells[np.unique(site)].indices)
+    parts = list(field.ask(question, field.chunks(sum(question.request.outputs.values()), homes=homes)))
+    if not parts or not (best := nearest_of([part[:2] for part in parts])).size:
+        return []
+    place = np.full(len(question.sites.places), -1)
+    place[np.concatenate([part[0] for part in parts])[best]] = best
+    pairs, matched = (place[site], np.searchsorted(field.slices, slices)), place[site, None] >= 0
+    return [
+        (suffix, np.where(matched, np.concatenate([part[2][suffix] for part in parts])[pairs], np.nan))
+        for suffix in question.request.outputs
+    ]
