@@ -1,7 +1,9 @@
 """The tail that is fitted to 999 permutations, as a multiple of the true p-value among a million.
 
-python benchmarks/tests_tail.py
+python benchmarks/tests_tail.py [--only WORD]
 """
+
+import argparse
 
 import numpy as np
 
@@ -27,7 +29,9 @@ def pairs(x, y):
 
 
 def main():
-    rng = np.random.default_rng(1000)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help="run the cases whose names hold this")
+    only, rng = parser.parse_args().only, np.random.default_rng(1000)
     cases = {
         "Two samples of 80, one column": samples(rng.normal(size=(160, 1)), [80, 80]),
         "Two samples of 80, twelve columns": samples(rng.normal(size=(160, 12)), [80, 80]),
@@ -38,6 +42,8 @@ def main():
     }
     print("| Case | True p = 0.001 | 0.0001 | 0.00001 |\n|---|---|---|---|")
     for name, (n_rows, scored) in cases.items():
+        if only not in name:
+            continue
         scores = np.vstack([scored(Permutations(50_000, rng).of(n_rows)[1:]) for _ in range(20)])
         ranked, cells = np.argsort(-fused(scores)), []
         for rank in (1000, 100, 10):

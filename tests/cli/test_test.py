@@ -69,6 +69,19 @@ def test_several_samples_are_compared_in_pairs(table, capsys, source):
     assert written.pvalue_overall[0] == expected.pvalue and written["second"][0] in capsys.readouterr().out
 
 
+@pytest.mark.filterwarnings("ignore:.*too short")
+@pytest.mark.parametrize("command", ["k-sample", "columns"])
+def test_groups_and_columns_may_be_series(table, command):
+    assert run(f"{command} one.csv two.csv --serial -o out.csv") == 0
+    results = (
+        mp.compare_columns(table[:25], table[25:], serial=serial, random_state=0)
+        if command == "columns"
+        else mp.k_sample_test(table[:25], table[25:], serial=serial, random_state=0).pairs
+        for serial in (True, False)
+    )
+    assert [np.allclose(pd.read_csv("out.csv").pvalue, each.pvalue) for each in results] == [True, False]
+
+
 def test_drifted_columns_are_named_and_blanks_need_no_flag(table, tmp_path, capsys):
     new = table.assign(b=table.b + 3, arm=table.arm.str.upper().mask(table.index < 30), more=1)
     new.rename(columns={"c": "C "}).to_csv("new.csv", index=False, sep=";", decimal=",")

@@ -90,7 +90,8 @@ def test_identifiers_times_and_empty_columns_are_compared_and_drawn():
         ids = [f"u{number}-{row}" for row in range(2000)]
         return pd.DataFrame({"id": ids, "when": days, "none": np.nan, "same": 1, "cost $ per $": [number, 7] * 1000})
 
-    result = mp.compare_columns(month(1), month(2), random_state=0)
+    with pytest.warns(mp.MeanprocessWarning, match="column 'id' are too rare"):
+        result = mp.compare_columns(month(1), month(2), random_state=0)
     assert result.change["when"] == "level up: median 2024-01-11 to 2024-02-11"
     assert (result.pvalue[["id", "none", "same"]] == 1).all()
     figure = result.plot(figure=Figure())
@@ -98,9 +99,17 @@ def test_identifiers_times_and_empty_columns_are_compared_and_drawn():
     assert {axes.get_title("left").split("\n")[0] for axes in figure.axes[:2]} == {"when", r"cost \$ per \$"}
 
 
-def test_labels_that_differ_only_in_type_have_not_drifted():
-    codes = np.random.default_rng(0).integers(7, 10, 200)
+def test_dates_left_as_text_are_not_passed_in_silence():
+    days = pd.DataFrame({"day": pd.date_range("2024-01-05", periods=60).strftime("%d %b %Y")})
+    with pytest.warns(mp.MeanprocessWarning, match="'day' are too rare.*to_datetime"):
+        mp.compare_columns(days[:30], days[30:])
+
+
+def test_labels_that_differ_only_in_type_are_one_label():
+    codes = np.random.default_rng(0).integers(7, 10, 60)
     assert mp.compare_columns({"k": codes}, {"k": codes.astype(str)}).pvalue.item() == 1
+    assert mp.two_sample_test(1.0 * codes, codes.astype(str)).pvalue == 1
+    assert mp.k_sample_test(pd.Categorical(codes), codes.astype(str), codes).pvalue == 1
 
 
 def test_a_column_that_one_table_lacks_is_named():
@@ -140,6 +149,12 @@ def test_groups_may_be_a_groupby_and_two_are_the_two_sample_test():
     assert grouped.pairs.index.tolist() == [(False, True)]
     with pytest.raises(mp.InputError, match="from 2 to 50"):
         mp.k_sample_test(frame)
+
+
+def test_a_category_with_no_rows_is_no_group():
+    groups = pd.Categorical(list("ab") * 10, categories=list("abc"))
+    result = mp.k_sample_test(pd.Series(np.arange(20)).groupby(groups, observed=False))
+    assert result.pairs.index.tolist() == [("a", "b")]
 
 
 def test_the_tail_never_claims_more_than_a_few_rows_can_show():

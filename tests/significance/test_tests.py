@@ -1,4 +1,4 @@
-"""What the four tests promise their users."""
+"""What the tests promise their users."""
 
 import tracemalloc
 
@@ -29,6 +29,28 @@ def test_units_order_and_threads_change_no_p_value(test, n_rows):
     changed = [f.assign(a=f.a * 1e7 + 5, b=f.b / 1e9, same=1.0).iloc[order, ::-1] for f in frames]
     before, after = test(*frames, random_state=0, n_jobs=1), test(*changed, random_state=0, n_jobs=2)
     assert tuple(after) == pytest.approx(tuple(before), rel=1e-4)
+
+
+@pytest.mark.parametrize("backend", ["pyarrow", "numpy_nullable"])
+def test_a_parquet_category_counts_with_any_backend(tmp_path, backend):
+    rng = np.random.default_rng(0)
+    codes, (a, b) = rng.integers(3, size=60), rng.normal(0, 0.3, (2, 60))
+    plain = pd.DataFrame({"town": pd.Categorical.from_codes(codes, list("pqr")), "a": codes + a, "b": codes + b})
+    plain.to_parquet(tmp_path / "table.parquet")
+
+    def results(table):
+        alone = mp.independence_test(table.town, table.a, random_state=0)
+        given = mp.conditional_independence_test(table.a, table.b, table.town, random_state=0)
+        return alone.pvalue, given.pvalue, mp.hsic(table.town, table.a)
+
+    found = results(pd.read_parquet(tmp_path / "table.parquet", dtype_backend=backend))
+    assert found == pytest.approx(results(plain)) and found[0] == 0.001 and found[1] > 0.01
+
+
+def test_a_code_for_a_missing_value_is_named_and_hides_no_dependence():
+    x, noise = np.random.default_rng(0).uniform(size=(2, 100))
+    with pytest.warns(mp.MeanprocessWarning, match="-999 in row 0"):
+        assert mp.independence_test(np.r_[-999, x[1:]], x + noise, n_resamples=99, random_state=0).pvalue == 0.01
 
 
 def test_the_two_samples_may_change_places():

@@ -146,7 +146,7 @@ def _named(samples: tuple[Any, ...]) -> dict[Hashable, Any]:
     if isinstance(only, DataFrameGroupBy | SeriesGroupBy):
         # Iteration keeps the columns that made the groups, in which they would always differ.
         keys = list(getattr(only, "exclusions", ())) if isinstance(only, DataFrameGroupBy) else []
-        named = {name: rows.drop(columns=keys, errors="ignore") if keys else rows for name, rows in only}
+        named = {name: rows.drop(columns=keys, errors="ignore") if keys else rows for name, rows in only if len(rows)}
     elif isinstance(only, Mapping):
         named = dict(only)
     else:

@@ -173,12 +173,18 @@ def _read(old: Any, new: Any, least_rows: int) -> list[_Column]:
         if alone := [name for name in frame.columns if name not in shared]:
             warn(f"Only {what} has the column {listing(alone)}, which is left out of the comparison.")
     both, _ = pool({"old": old[shared], "new": new[shared]}, allow_missing=True)
-    return [
+    columns = [
         _Labels.of(column, len(old))
         if isinstance(column.dtype, pd.CategoricalDtype)
         else _Amounts.of(column, len(old), holds_times(old[name]) or holds_times(new[name]))
         for name, column in both.items()
     ]
+    if unseen := [each.name for each in columns if isinstance(each, _Labels) and each.mostly_rare]:
+        warn(
+            f"Most labels in column {listing(unseen)} are too rare to compare, so a change among them would be missed. "
+            "Convert dates with pd.to_datetime, merge labels into broader ones, and leave out identifiers."
+        )
+    return columns
 
 
 def _check_order(columns: Sequence[_Column], serial: bool) -> None:
@@ -370,6 +376,7 @@ class _Labels(_Column):
     """A bin for each of the commonest labels, and one for all the rest."""
 
     labels: list[str]
+    mostly_rare: bool
 
     @classmethod
     def of(cls, column: pd.Series, n_old: int) -> _Labels:
@@ -379,7 +386,8 @@ class _Labels(_Column):
         labels = [*texts[common].tolist(), *["rare labels"] * (len(common) < len(counts))]
         bin_of_code = np.append(np.full(len(counts), len(common)), len(labels))
         bin_of_code[common] = np.arange(len(common))
-        return cls(column.name, n_old, bin_of_code[column.cat.codes], len(labels) + 1, labels)
+        mostly_rare = bool(2 * counts[common].sum() < counts.sum())
+        return cls(column.name, n_old, bin_of_code[column.cat.codes], len(labels) + 1, labels, mostly_rare)
 
     def coordinates(self) -> Array:
         return np.eye(len(self.labels))[:, :_JOINT_LABELS]

@@ -67,7 +67,7 @@ def _encoded(frames: Mapping[str, pd.DataFrame]) -> list[Array]:
         if unique and len(frames[name]) >= _FEWEST_IDENTIFIERS:
             raise InputError(
                 f"Column {listing(unique)} of {name} has a different label in every row, so nothing can be tested. "
-                "Leave it out if it identifies rows, or convert it to numbers."
+                "Leave it out if it identifies rows, or convert it to numbers or dates."
             )
     size = sum(len(frames[name]) * sum(map(len, encoder.groups)) for name, encoder in encoders.items())
     if size > MOST_VALUES:
