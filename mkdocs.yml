@@ -2,8 +2,18 @@ site_name: meanprocess
 theme: readthedocs
 nav:
   - index.md
-  - Guides: [maps.md, bags.md, causal.md, tests.md, embeddings.md, scale.md, trust.md]
-  - Look-up: [cli.md, files.md, tables.md, reference.md, limits.md, performance.md, peers.md]
+  - Gallery:
+      - gallery/terrain.md
+      - gallery/gauges.md
+      - gallery/history.md
+      - gallery/disease.md
+      - gallery/clouds.md
+      - gallery/two-studies.md
+      - gallery/treated.md
+      - gallery/drift.md
+  - Guides: [maps.md, sources.md, model.md, bags.md, causal.md, tests.md, embeddings.md, scale.md, trust.md]
+  - Look-up: [cli.md, files.md, tables.md, reference.md, limits.md, peers.md]
+  - Figures: [performance.md, causal-performance.md, tests-performance.md]
   - Inside: [methods.md, causal-methods.md, code.md]
 validation:
   omitted_files: warn
