@@ -1,10 +1,14 @@
 import re
+import shlex
 import shutil
 from pathlib import Path
 
 import pytest
+import typer
 from matplotlib import pyplot
 from matplotlib.image import imread
+
+from meanprocess.cli._app import app
 
 ROOT = Path(__file__).parents[1]
 GALLERY = ROOT / "docs" / "gallery"
@@ -46,3 +50,29 @@ def test_a_gallery_page_draws_the_pictures_that_it_shows(page):
     for name in shown:
         assert imread(name)[..., :3].std() > 0.05
         assert (GALLERY / name).exists()
+
+
+def commands(group, prefix=""):
+    for name, command in group.commands.items():
+        yield from commands(command, f"{name} ") if hasattr(command, "commands") else [(prefix + name, command)]
+
+
+COMMANDS = dict(commands(typer.main.get_command(app)))
+
+
+def test_the_manual_has_every_command_and_flag_and_no_other():
+    page = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
+    rows = "\n".join(line for line in page.splitlines() if line.startswith("|"))
+    flags = {flag for each in COMMANDS.values() for option in each.params for flag in option.opts if flag[0] == "-"}
+    assert set(re.findall(r"`(--?[a-z][a-z-]*)", rows)) == flags
+    assert [name for name in COMMANDS if f"| `{name}" not in rows] == []
+
+
+def test_every_command_in_the_manual_parses():
+    pages = [page.read_text(encoding="utf-8") for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md"))]
+    blocks = "".join(re.findall(r"^```sh\n(.*?)^```", "".join(pages), re.DOTALL | re.MULTILINE))
+    lines = re.findall(r"^meanprocess (.*)", blocks.replace("\\\n", ""), re.MULTILINE)
+    assert len(lines) > 20
+    for line in lines:
+        name = next(name for name in COMMANDS if line.startswith(name))
+        COMMANDS[name].make_context(line, shlex.split(line.removeprefix(name), comments=True))
