@@ -28,7 +28,7 @@ def network(scene):
 
 
 def test_gauges_show_a_product_s_bias(network):
-    hills, truth, bias, coarse, gauges, model = network
+    hills, truth, bias, _, gauges, model = network
     result, alone = model.predict(), mp.downscale(None, hills.height, stations=gauges, value="tas")
     assert rmse(result.tas - truth) < min(0.25, 0.95 * rmse(alone.tas - truth))
     assert 0.78 < covered(result, truth) < 0.98

@@ -190,14 +190,25 @@ class Explanation:
             learned = model.shares @ [sum(member.process.noise_scales[n] for n in terms) for member in model.members]
             noise = (residuals.variance + learned * observed.nugget[:, None]) * (residuals.scale * slope) ** 2
             suffix = bias_suffixes(model).get(number)
+            bias = np.nanmean(found[suffix]) if suffix else 0.0
+            gain = model.shares @ [member.gains[number] for member in model.members]
+            if source.corrected:
+                said, truth = (each[own.any(axis=1)] for each in (observed.past, observed.past_truth))
+                bias, gain = bias + np.mean(said - truth, dtype=np.float64), gain * _gain(said, truth)
             rows[source.name] = {
                 "role": "stations" if source.stations else "source",
-                "bias": float(np.nanmean(found[suffix])) if suffix else 0.0,
-                "gain": float(model.shares @ [member.gains[number] for member in model.members]),
+                "bias": float(bias),
+                "gain": float(gain),
                 "noise": float(np.sqrt(noise[own].mean())),
                 "worth": float(np.clip(1 - np.nanmean(found["_std"] ** 2) / (wider or np.inf), 0, 1)),
             }
         return rows
+
+
+def _gain(said: Array, truth: Array) -> float:
+    """How far a source's past values moved, in its cells, for one unit of the truth's."""
+    said, truth = (each - each.mean(axis=1, keepdims=True, dtype=np.float64) for each in (said, truth))
+    return float(np.sum(said * truth) / np.sum(truth**2)) if truth.any() else 1.0
 
 
 def _acts(features: list[Feature]) -> str:

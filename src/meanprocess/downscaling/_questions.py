@@ -72,7 +72,8 @@ class Values:
         for number, suffix in bias_suffixes(model).items():
             rows = np.flatnonzero((observed.source == number) & model.sources[number].corrected)
             usual = (observed.past[rows] - observed.past_truth[rows]).mean(axis=1) if rows.size else np.empty(0)
-            extras[suffix] = biases.get(number, 0) + (normalised(units.mass[rows].T) @ usual)[:, None]
+            bias = biases.get(number, 0) + (normalised(units.mass[rows].T) @ usual)[:, None]
+            extras[suffix] = np.where(np.isnan(estimate.latent), np.nan, bias)
         outputs = _finished(part, estimate, request)
         outputs |= {
             suffix: np.broadcast_to(extras[suffix], estimate.latent.shape)[..., None] for suffix in request.extras

@@ -97,6 +97,11 @@ def grid_variables(source: Any, role: str, *, bands: Hashable | None = "band") -
             "for plain tables, use Downscaler."
         )
     arrays = [source] if isinstance(source, xr.DataArray) else source.data_vars.values()
+    if empty := [dim for dim, size in source.sizes.items() if not size and all(dim in data.dims for data in arrays)]:
+        raise InputError(
+            f"{role} is empty along {listing(empty)}. If it was cut with a slice, check that the slice lies inside it, "
+            "and runs the same way as the axis."
+        )
     for path in {data.encoding.get("source") for data in arrays} - {None}:
         check_length(Path(str(path)))
     if isinstance(source, xr.DataArray):

@@ -148,7 +148,7 @@ class _Periods:
             periods = {start: each.to_numpy() for start, each in numbers.resample({dim: time})}
         except (ValueError, TypeError) as error:
             raise InputError(
-                f"time is {time!r} ({error}). For a map with dates give a frequency such as 'MS', or 'all'."
+                f"time is {time!r}. For a map with dates give a frequency such as 'D', 'MS' or 'YS'; for any, 'all'."
             ) from error
         return cls(dim, list(periods.values()), rest | {dim: xr.Variable(dim, np.array(list(periods)))})
 

@@ -128,8 +128,9 @@ def _screened(data: xr.DataArray, beside: Coarse | None) -> xr.DataArray:
     if not marked.any():
         return data
     warn(
-        f"history has {listing(f'{each:.7g}' for each in np.unique(values[marked]))}, while its other values lie between "
-        f"about {calm.min():.4g} and {calm.max():.4g}. Nothing is learned from it. Correct it, or mark it as missing."
+        f"history has {listing(f'{each:.7g}' for each in np.unique(values[marked]))}, while its other values lie "
+        f"between about {calm.min():.4g} and {calm.max():.4g}. Nothing is learned from it. "
+        "Correct it, or mark it as missing."
     )
     centre, plain = np.median(calm), unpacked(data.variable, Packing.of(data))
     reach = np.sqrt(np.abs(calm - centre).max() * np.abs(values[marked] - centre).min())

@@ -325,12 +325,13 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
             return fitted.explanation.table(_EARTH_RADIUS_KM if fitted.model.columns.n_position == 3 else 1.0)
 
     def plot(self) -> Figure:
-        """The map's first slice, its spread, and each covariate's response curve."""
+        """The map's first slice with values, its spread, and each covariate's response curve."""
         from meanprocess.maps._picture import model_picture
 
         fitted = self._require_fit()
+        first = np.flatnonzero(np.isfinite(fitted.fields[0].residuals.level))[:1]
         with threads(self.n_jobs):
-            return model_picture(fitted.problem, fitted.fields[0].of_slices(np.arange(1)), fitted.explanation.curves)
+            return model_picture(fitted.problem, fitted.fields[0].of_slices(first), fitted.explanation.curves)
 
 
 def _painted(field: WholeField, onto: MapDomain | None, fine: Fine, question: Values, lazy: bool) -> dict[str, Any]:
