@@ -43,6 +43,7 @@ def main():
     parser.add_argument("--only", default="", help="run the tests whose names hold this")
     options = parser.parse_args()
     names = ["two_sample_test", "independence_test", "interaction_test", "conditional_independence_test"]
+    names.append("compare_columns")
     runs = [(name, n_rows) for name in names for n_rows in options.rows if options.only in name]
     runs += [(PEER, n_rows) for n_rows in options.rows if n_rows <= 2000 and find_spec("causallearn")]
     print("| Test | Rows | CPU seconds | Peak MB |\n|---|---|---|---|")
