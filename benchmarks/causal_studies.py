@@ -1,8 +1,8 @@
-"""Real trials cut into two unmatched halves, beside what each whole trial gives.
+"""Real studies: trials cut into two unmatched halves, LaLonde's survey controls, and each row's effect.
 
-python benchmarks/causal_studies.py FOLDER
+python benchmarks/causal_studies.py FOLDER [halves] [lalonde] [rows]
 
-FOLDER holds star.csv (Project STAR), jobs2.csv (JOBS II) and job_corps.csv (the National Job Corps Study).
+The manual's page on causal performance lists the files in FOLDER.
 """
 
 import argparse
@@ -10,11 +10,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from causal_worlds import quietly
+from causal_worlds import coverage, quietly
 
 import meanprocess as mp
 
 SPLITS = 5
+# The RMSE of each row's effect by BART (stochtree 0.4.5, its defaults, 400 draws), recorded on the same inputs.
+BART = {
+    "IHDP": [0.367, 0.442, 0.539, 0.964, 1.275, 0.508, 0.348, 0.762, 9.728, 1.749],
+    "ACIC": [0.923, 0.342, 0.047, 1.507, 1.264],
+}
 
 
 def compare(name, trial, treatment, pair, mediators, outcome, **options):
@@ -34,10 +39,7 @@ def compare(name, trial, treatment, pair, mediators, outcome, **options):
     print(f"{name:34}{whole.mean:9.3g} ({whole.std:<5.2g}){mean:9.3g} ({std:<5.2g}){alarms:7} of {SPLITS}", flush=True)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
+def halves(folder):
     star, jobs, corps = (
         pd.read_csv(folder / f"{name}.csv", low_memory=False) for name in ("star", "jobs2", "job_corps")
     )
@@ -52,6 +54,35 @@ def main():
     compare("Job Corps, third-year mediators", corps, "assignment", (1, 0), ["earny3", "pworky3"], "earny4")
 
 
+def lalonde(folder):
+    people = pd.read_csv(folder / "lalonde.csv.gz").query("treat == 1 or source == 'survey'").drop(columns="source")
+    model = mp.CausalFusion(treatment="treat", outcome="re78", adjust=list(people.columns.drop(["treat", "re78"])))
+    print(model.fit(people).summary(1, 0, among="treated"), flush=True)
+
+
+def rows(folder):
+    print("Each row's effect: RMSE over BART's (geometric mean, least, most), and coverage of the 90% interval")
+    infants, births = (dict(np.load(folder / name)) for name in ("ihdp_1_10.npz", "acic2016_1_5.npz"))
+    cases = {"IHDP": (pd.DataFrame(infants["x"]).add_prefix("x"), infants)}
+    cases["ACIC"] = pd.read_csv(folder / "acic2016_x.csv.gz"), births
+    for name, (covariates, worlds) in cases.items():
+        errors, covered = [], []
+        for t, y, truth in zip(*np.broadcast_arrays(worlds["t"], worlds["y"], worlds["effect"]), strict=True):
+            model = mp.CausalFusion(treatment="t", outcome="y", adjust=list(covariates))
+            each = model.fit(covariates.assign(t=t, y=y)).effects(1, 0)
+            errors.append(np.mean((each["mean"] - truth) ** 2) ** 0.5)
+            covered.append(coverage(each["mean"], each["std"], truth))
+        ratios = np.array(errors) / BART[name]
+        figures = np.exp(np.log(ratios).mean()), ratios.min(), ratios.max(), np.mean(covered)
+        print(name, "{:7.2f}{:7.2f}{:7.2f}{:7.2f}".format(*figures), flush=True)
+
+
 if __name__ == "__main__":
+    sections = {each.__name__: each for each in (halves, lalonde, rows)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("sections", nargs="*", help=", ".join(sections))
+    options = parser.parse_args()
     with quietly():
-        main()
+        for section in options.sections or sections:
+            sections[section](options.folder)

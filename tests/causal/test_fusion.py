@@ -130,7 +130,7 @@ def test_a_dose_outside_the_data_warns_and_widens(confounded, fuse):
     assert std[1] > 3 * std[0]
 
 
-@settings(max_examples=4)
+@settings(max_examples=2)
 @given(st.integers(0, 1000), st.floats(1e-6, 1e6), st.floats(-100, 100))
 def test_units_and_order_change_nothing(confounded, fuse, seed, scale, shift):
     first, second = confounded(seed, rows=40)

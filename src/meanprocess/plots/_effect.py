@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from meanprocess._types import Array, Mask
 from meanprocess.plots._text import literal
@@ -154,6 +154,11 @@ def draw_effects(picture: EffectsPicture, axes: Axes | None = None) -> Axes:
         axes.set_xticks(means.places, [literal(label) for label in picture.labels], rotation=slant)
     axes.set(title=_wrapped(picture.title), xlabel=literal(picture.covariate))
     axes.set(ylabel="ratio" if picture.ratio else "difference", yscale="log" if picture.ratio else "linear")
+    if picture.ratio:
+        decades = np.ptp(np.log10(axes.get_ylim()))
+        axes.yaxis.set_major_locator(_round_ticks() if decades < 1 else LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(NullFormatter())
     axes.legend(frameon=False, fontsize="small", markerscale=1.3)
     return axes
 
@@ -179,6 +184,7 @@ def draw_overlap(picture: OverlapPicture, axes: Axes | None = None) -> Axes:
         axes.stairs(counts / values.size, edges, color=colour, linewidth=1.5, label=label)
     axes.set(title="Overlap", xlabel=literal(f"propensity of {picture.of}"), ylabel="share of the arm", xlim=(0, 1))
     axes.set_ylim(top=1.2 * axes.get_ylim()[1])
+    axes.yaxis.set_major_locator(_round_ticks())
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.legend(frameon=False, fontsize="small")
 
@@ -227,3 +233,7 @@ def draw_sensitivity(
     direct = None if direct_effect is None else f"Also overturned by a direct effect of {direct_effect:+.3g}"
     axes.legend(frameon=False, fontsize="small", title=direct, title_fontsize="small", alignment="left")
     return axes
+
+
+def _round_ticks() -> MaxNLocator:
+    return MaxNLocator(8, steps=[1, 2, 5, 10])
