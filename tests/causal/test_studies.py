@@ -187,6 +187,26 @@ def test_a_dose_just_past_the_last_is_quiet_and_one_between_two_arms_is_not():
     assert std[1] > std[0]
 
 
+@pytest.mark.parametrize("mediated", [False, True])
+def test_a_confounder_with_many_labels_gives_the_fixed_effects_estimate(mediated):
+    rng = np.random.default_rng(0)
+    site = rng.integers(50, size=150)
+    level = rng.normal(size=50)[site]
+    cause = rng.normal(2 * level, 0.7) if mediated else 1.0 * (rng.normal(1.5 * level) > 0)
+    study = pd.DataFrame({"site": pd.Categorical(site), "x": cause, "y": rng.normal(cause + 3 * level)})
+    within = study[["x", "y"]] - study.groupby(site)[["x", "y"]].transform("mean")
+    expected = within["x"] @ within["y"] / (within["x"] @ within["x"])
+    if mediated:
+        t = rng.integers(2, size=150)
+        first = study[["site"]].assign(t=t, x=rng.normal(2 * level + t - 0.5, 0.05))
+        model = CausalFusion(treatment="t", mediator="x", outcome="y", adjust="site").fit(first, study)
+    else:
+        model = CausalFusion(treatment="x", outcome="y", adjust="site").fit(study)
+    effect = model.contrast(1, 0)
+    assert effect.mean == pytest.approx(expected, abs=0.12)
+    assert abs(effect.mean - 1) < 2 * effect.std
+
+
 def test_models_clone_and_pickle(confounded, fuse):
     studies = confounded(rows=40)
     model = fuse(*studies, adjust=["z"])

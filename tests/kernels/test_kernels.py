@@ -3,7 +3,7 @@ import pytest
 from sklearn.gaussian_process import kernels as sk
 
 from meanprocess import InputError
-from meanprocess.kernels import Constant, Gaussian, Linear, Matern12, Matern32, Matern52
+from meanprocess.kernels import Constant, Gaussian, Linear, Matern12, Matern32, Matern52, Projected
 
 SCALES = [0.7, 1.3, 2.0]
 KERNELS = [
@@ -13,6 +13,7 @@ KERNELS = [
     Matern52([0.5, 2.0], columns=[[0, 2], 1]),
     Linear(SCALES),
     Linear(0.3, columns=[1]),
+    Projected(np.array([[1.0, 0.5], [-2.0, 0.3]]), np.array([0.2, -0.1]), 0.7, columns=[0, 2]),
     Constant(0.4),
     Matern12(columns=[0]) + Matern32(SCALES) * Linear(),
     Gaussian().fixed() * Matern52(SCALES),

@@ -15,13 +15,14 @@ from scipy import sparse
 from meanprocess._types import Array, Indices, Matrix
 from meanprocess.causal._variables import Population, Study, Variables
 from meanprocess.embeddings import Embeddings, Nystroem, bag_weights, choose_landmarks, inner
-from meanprocess.kernels import Constant, Kernel, Linear, Matern52
+from meanprocess.kernels import Constant, Kernel, Linear, Matern52, Projected
 from meanprocess.linalg import eigen
 from meanprocess.process import BERNOULLI, GAUSSIAN, Family, LandmarkPosterior, Sample, regress
 
 ONE = Constant().fixed()
 _MOST_BAGS, _MOST_SUBSAMPLED, _MOST_EXACT, _MOST_ANCHORS = 400, 4000, 500, 100
 _ROWS_EVALUATED_ONCE = 4096
+_FEW_COLUMNS = 0.5
 
 
 class Estimates(NamedTuple):
@@ -171,6 +172,7 @@ def prior_terms(
         return [(straight + of_cause, ONE)]
     # Shrinking the confounders' slopes would leave some of their effect with the cause.
     slopes, of_context = Linear(0.3 / len(contexts), columns=contexts).fixed(), smooth(contexts, 1.5, 0.3)
+    slopes = with_propensity_slope(slopes, cause, context.select(range(len(contexts))))
     if len(causes) == 1 and has_arms:
         # A constant effect, a baseline that each arm may bend, and an effect that varies with modifiers of its own.
         modifiers = Linear(np.full(len(contexts), 0.01 / len(contexts)), columns=contexts) + smooth(
@@ -185,6 +187,23 @@ def prior_terms(
     if scores:
         terms += [(ONE, Linear(1.0, columns=scores[:1]).fixed()), (slope, Linear(0.3, columns=scores[1:]))]
     return terms
+
+
+def with_propensity_slope(kernel: Kernel, cause: Variables, confounders: Variables) -> Kernel:
+    """Add a wide prior on the slope along the least-squares prediction of the cause from many confounders.
+
+    What is left of the cause is then orthogonal to every confounder, so shrinking their slopes cannot move its own.
+    For a label such as a site, that prediction is the site's mean treatment: Mundlak's device.
+    """
+    # The bias from shrinking, in standard errors, goes as the number of columns over the root of the number of rows.
+    if confounders.points.shape[1] <= _FEW_COLUMNS * len(cause) ** 0.5:
+        return kernel
+    centre = confounders.points.mean(axis=0)
+    centred = confounders.points - centre
+    directions = np.linalg.lstsq(centred, cause.points - cause.points.mean(axis=0), rcond=1e-9)[0]
+    # In an exactly balanced design the prediction is only rounding error, and stays that small.
+    directions /= (centred @ directions).std(axis=0).clip(min=1e-3)
+    return kernel + Projected(directions, centre, columns=confounders.columns(cause.points.shape[1])).fixed()
 
 
 class _Averaged(NamedTuple):

@@ -5,7 +5,17 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from meanprocess._types import Array, Indices, Matrix
-from meanprocess.causal._adjustment import ONE, Adjustment, Estimates, Moments, crossed, fit, known, smooth
+from meanprocess.causal._adjustment import (
+    ONE,
+    Adjustment,
+    Estimates,
+    Moments,
+    crossed,
+    fit,
+    known,
+    smooth,
+    with_propensity_slope,
+)
 from meanprocess.causal._variables import Population, Study
 from meanprocess.embeddings import Embeddings, Nystroem, choose_landmarks
 from meanprocess.kernels import Gaussian, Linear
@@ -63,6 +73,7 @@ class SurrogateIndex:
         columns = inputs.columns()
         # It starts short, because a long scale mistakes a wave for noise.
         kernel = smooth(columns, length=0.7, variance=0.5) + Linear(0.05 / len(columns), columns=columns) + ONE
+        kernel = with_propensity_slope(kernel, second.mediators, second.shared)
         self.posterior = fit(kernel, inputs, known(second.outcome), second, family, used_at=used_at)
         self._region = ObservedRegion(second.mediators.points)
         self._drift = Nystroem(Gaussian(2.0 * self._width**0.5), _spread_out(used_at[:, : self._width], 16))

@@ -78,3 +78,21 @@ class Constant(Linear):
 
     def _scaled(self, x: Array) -> Array:
         return np.full((len(x), 1), np.sqrt(self.variance[0]))
+
+
+class Projected(Linear):
+    """k(x, y) = variance ⟨(x − centre) D, (y − centre) D⟩: slopes only along the `directions` D, which are columns.
+
+    >>> Projected(np.array([[1.0], [-1.0]]), np.zeros(2), columns=[0, 1])([[3.0, 1.0]], [[5.0, 0.0]])
+    array([[10.]])
+    """
+
+    def __init__(self, directions: Array, centre: Array, variance: float = 1.0, *, columns: Columns = None) -> None:
+        super().__init__(variance, columns=columns)
+        self._directions, self._centre = directions, centre
+
+    def with_theta(self, theta: Array) -> Self:
+        return type(self)(self._directions, self._centre, float(np.exp(theta[0])), columns=self._selection.columns)
+
+    def _scaled(self, x: Array) -> Array:
+        return np.asarray((self._selection.take(x) - self._centre) @ self._directions * np.sqrt(self.variance[0]))
