@@ -62,6 +62,16 @@ def test_each_map_has_a_panel_for_the_first_step_with_values():
     assert sum(shown["Bias"][0].get_clim()) == 0
 
 
+def test_a_summary_names_its_step_and_unit():
+    steps = xr.DataArray([1.0, 2.0], {"time": pd.to_datetime(["2001-03-05", "2001-04-05"])})
+    result = mp.downscale((cells(TRUTH) * steps).rename("tas").assign_attrs(units="K"), HEIGHT, draws=5)
+    region = gpd.GeoDataFrame(geometry=[shapely.box(5e5, 4.5e6, 5.08e5, 4.508e6)], crs=32618)
+    for regions in (None, region):
+        figure = summary_picture(mp.aggregate(result, regions, time="MS"))
+        assert figure.get_suptitle() == "time 2001-03-01"
+        assert {"tas (K)", "tas_std (K)"} <= {axes.get_xlabel() for axes in figure.axes}
+
+
 def test_counts_are_drawn_as_risks_and_a_probability_from_0_to_1():
     def squares(count, **columns):
         north, east = (each.ravel() * 12e3 / count for each in np.mgrid[:count, :count])

@@ -13,7 +13,8 @@ from meanprocess.io import PICTURES, TABLE_OUTPUTS, Output, staged
 
 _DETAIL = (
     "share: of the detail inside cells. slope: the change in the value for one unit of the covariate.\n"
-    "length_scale: over which the effect bends; for position, in km if the map has a CRS."
+    "length_scale: over which the effect bends; for position, in km if the map has a CRS.\n"
+    "acts: whether a pixel's own value counts, its blur over a sensor's footprint, or its surroundings."
 )
 _SOURCES = (
     "bias: a source's mean error. gain: how far it moves for one unit of the truth.\n"

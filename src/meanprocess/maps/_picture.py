@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -56,7 +57,7 @@ class _Wording(NamedTuple):
     def of(cls, problem: MapProblem) -> _Wording:
         name, unit = problem.attrs.get("long_name", problem.name), problem.attrs.get("units")
         if problem.problem.kind != "count":
-            return cls("", name, f" ({unit})" if unit else "")
+            return cls("", name, _in_brackets(unit))
         # Cases are mostly a map of where people live.
         return cls("_rate", f"risk: {name} per unit of weight", "")
 
@@ -79,7 +80,9 @@ def result_picture(model: MapModel, result: Any, *, title: str = "") -> Figure:
         *_estimate(view, words, mean, layer(f"{words.stem}_std"), stations),
     ]
     if f"{problem.name}_bias" in result:
-        bias = view.panel("Bias", f"coarse input less the truth{words.unit}", layer("_bias"), "RdBu_r")
+        biased = next(each.name for each in field.model.sources if each.biased or each.corrected)
+        source = biased if len(problem.maps) > 1 else "coarse input"
+        bias = view.panel("Bias", f"{source} less the truth{words.unit}", layer("_bias"), "RdBu_r")
         panels.append(replace(bias, centred=True))
     if f"{problem.name}_unsupported" in result:
         lack = view.panel("Extrapolation", "lack of support", layer("_unsupported"), "Reds")
@@ -96,7 +99,10 @@ def model_picture(problem: MapProblem, field: WholeField, curves: Mapping[str, A
         values, effect, spread = curves[name]
         band = effect - _Z_90 * spread, effect + _Z_90 * spread
         label = f"change in {words.name}{' per unit of weight' * (problem.problem.kind == 'total')}{words.unit}"
-        responses.append(plots.Response(name, label, values, effect, *band, _class_names(problem, name)))
+        attrs = _covariate_attrs(problem, name)
+        classes = _class_names(problem.fine.classes.get(name), attrs)
+        along = name + _in_brackets(None if classes else attrs.get("units"))
+        responses.append(plots.Response(along, label, values, effect, *band, classes))
     panels = _estimate(view, words, mean, std, view.stations(problem, field))
     return view.draw(panels, _step(problem, field), responses)
 
@@ -109,13 +115,16 @@ def summary_picture(summary: Any) -> Figure:
         if not name.endswith(("_draws", "_quantiles", "_weights"))
     ]
     layers = {name: _layer(summary, name, 0) for name in names}
-    view = _View(layers[names[0]])
+    view, step = _View(layers[names[0]]), _first_step(summary, names[0])
     if "threshold" in summary.attrs:
         title = f"{names[0].removesuffix('_exceedance')} above {summary.attrs['threshold']:g}"
-        return view.draw([replace(view.panel(title, "probability", layers[names[0]]), limits=(0, 1))], "")
-    return view.draw(
-        [view.panel("", name, layers[name], "magma" if name.endswith("_std") else "viridis") for name in names], ""
-    )
+        return view.draw([replace(view.panel(title, "probability", layers[names[0]]), limits=(0, 1))], step)
+    panels = []
+    for name, layer in layers.items():
+        unit = _in_brackets(summary.attrs.get("units", {}).get(name) or summary[name].attrs.get("units"))
+        title, palette = ("Spread", "magma") if name.endswith("_std") else ("Estimate", "viridis")
+        panels.append(view.panel(title, name + unit, layer, palette))
+    return view.draw(panels, step)
 
 
 def _sources(view: _View, problem: MapProblem, field: WholeField, stations: plots.Dots | None) -> list[plots.Panel]:
@@ -127,7 +136,7 @@ def _sources(view: _View, problem: MapProblem, field: WholeField, stations: plot
         if kind == "total":
             values = problem.slices.spread_over(cells, cells.values)[:, field.slices[0]]
         title = field.model.sources[number].name if len(problem.maps) > 1 else "Coarse input"
-        panel = view.panel(title + ", and stations" * bool(stations), label, _Layer(cells.support, values))
+        panel = view.panel(title + " and stations" * bool(stations), label, _Layer(cells.support, values))
         panels.append(replace(panel, dots=stations))
     return panels or [plots.Panel("Stations", label, np.empty(0), dots=stations)]
 
@@ -140,21 +149,35 @@ def _estimate(view: _View, words: _Wording, mean: _Layer, std: _Layer, dots: plo
     ]
 
 
-def _class_names(problem: MapProblem, name: str) -> list[str] | None:
-    """A label's classes, by their CF `flag_meanings` where the grid has those."""
-    if not (classes := problem.fine.classes.get(name)):
-        return None
+def _covariate_attrs(problem: MapProblem, name: str) -> Mapping[str, Any]:
     grids = problem.template if isinstance(problem.template, list | tuple) else [problem.template]
-    meanings: dict[Any, str] = {}
-    for grid in grids if problem.fine.frame else []:
-        if found := grid_variables(grid, "fine").get(name):
-            codes, words = (found.data.attrs.get(key, "") for key in ("flag_values", "flag_meanings"))
-            meanings |= dict(zip(map(label_text, np.ravel(codes).tolist()), str(words).split(), strict=False))
-    return [meanings.get(each, str(each)) for each in classes]
+    found = [grid_variables(grid, "fine").get(name) for grid in grids if problem.fine.frame]
+    return next((each.data.attrs for each in found if each), {})
+
+
+def _class_names(classes: Sequence[Any] | None, attrs: Mapping[str, Any]) -> list[str] | None:
+    """A label's classes, by their CF `flag_meanings` where the grid has those."""
+    codes, words = (attrs.get(key, "") for key in ("flag_values", "flag_meanings"))
+    meanings = dict(zip(map(label_text, np.ravel(codes).tolist()), str(words).split(), strict=False))
+    return [meanings.get(each, str(each)) for each in classes] if classes else None
+
+
+def _in_brackets(unit: str | None) -> str:
+    return f" ({unit})" if unit and unit != "1" else ""
 
 
 def _step(problem: MapProblem, field: WholeField) -> str:
     return problem.slices.name(int(field.slices[0])).replace(" 00:00:00", "")
+
+
+def _first_step(summary: Any, name: str) -> str:
+    if is_regions(summary):
+        steps = summary.attrs.get("coordinates", {})
+        firsts = {dim: steps[dim][0] for dim in summary.attrs["dimensions"][name] if dim in steps}
+    else:
+        data, frame = grid_variables(summary, "result", bands=None)[name]
+        firsts = {dim: data.get_index(dim)[0] for dim in data.dims if dim not in frame.dims}
+    return re.sub("[ T]00:00:00(.0+)?", "", ", ".join(f"{dim} {step}" for dim, step in firsts.items()))
 
 
 def _layer(result: Any, name: str, number: int) -> _Layer:

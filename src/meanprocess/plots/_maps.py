@@ -14,6 +14,7 @@ from matplotlib.collections import PathCollection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.path import Path
+from matplotlib.ticker import StrMethodFormatter
 
 from meanprocess._types import Array
 from meanprocess.plots._text import literal
@@ -78,7 +79,10 @@ def draw_maps(
     count = len(panels) + len(responses)
     down = -(-count // (_MOST_ACROSS if tallness > 0.5 else 3))
     across, width = -(-count // down), 3.8 / tallness**0.4
-    figure = Figure(figsize=((width + 0.5) * across + 0.4, (width * tallness + 1.6) * down + 0.2), layout="constrained")
+    figure = Figure(
+        figsize=((width + 0.5) * across + 0.4, (width * tallness + 1.7) * down + 0.3 * bool(title)),
+        layout="constrained",
+    )
     places = [figure.add_subplot(down, across, number + 1) for number in range(count)]
     for number, (axes, panel) in enumerate(zip(places, panels, strict=False)):
         _draw_panel(axes, panel, [values for each in panels if each.label == panel.label for values in each.coloured])
@@ -117,10 +121,11 @@ def _draw_panel(axes: Axes, panel: Panel, alike: Sequence[Array]) -> None:
     beyond = [any((each < low).any() for each in panel.coloured), any((each > high).any() for each in panel.coloured)]
     extend = ("neither", "min", "max", "both")[beyond[0] + 2 * beyond[1]]
     assert drawn is not None
-    bar = axes.figure.colorbar(drawn, ax=axes, location="bottom", extend=extend, aspect=28, pad=0.03, shrink=0.9)
+    bar = axes.figure.colorbar(drawn, ax=axes, location="bottom", extend=extend, aspect=28, pad=0.04, shrink=0.9)
     bar.set_label(literal(textwrap.fill(panel.label, 42)))
     bar.ax.locator_params(nbins=4 + (panel.limits is not None))
-    bar.ax.ticklabel_format(useOffset=False, scilimits=(-3, 5))
+    # A common factor, such as 1e-4, would be written over the label.
+    bar.formatter = StrMethodFormatter("{x:,.8g}")
 
 
 def _draw_response(axes: Axes, response: Response) -> None:
