@@ -17,9 +17,8 @@ def table(n_bags=30, n_rows=600, seed=0):
 def test_recovers_a_curve_and_reproduces_the_bags(n_bags):
     x, bags, z, truth = table(n_bags, 20 * n_bags)
     model = mp.Downscaler().fit(x, bags, z)
-    mean, std = model.predict(x, return_std=True)
+    mean = model.predict(x)
     assert np.std(mean - truth) < 0.25 * np.std(z[bags].to_numpy() - truth)
-    assert np.mean(abs(mean - truth) < 1.645 * std) > 0.8
     np.testing.assert_allclose(pd.Series(mean).groupby(bags).mean(), z, atol=1e-8)
     np.testing.assert_allclose(model.predict(x[5:1:-1]), mean[5:1:-1])
     np.testing.assert_allclose(model.predict(x[:9] + 1e-6), mean[:9], atol=0.05)

@@ -32,13 +32,52 @@ def test_chunked_input_gives_lazy_output_that_is_read_in_parts(small_chunks, job
     xr.testing.assert_allclose(lazy.compute(), mp.downscale(coarse, fine, **options), atol=1e-9)
 
 
-def test_a_cluster_gives_the_same_whatever_the_chunks_and_survives_a_killed_worker(small_chunks, job, tmp_path):
+def half(hills):
+    return hills.coarse.where(np.indices(hills.coarse.shape).sum(axis=0) % 2 == 0)
+
+
+FURTHER = {
+    "stations": lambda hills: (hills.coarse + 1, {"stations": hills.gauges(hills.truth, 20), "bounds": (0, None)}),
+    "two maps": lambda hills: ([hills.coarse, (hills.truth + 1).coarsen(lat=6, lon=8).mean()], {}),
+    "history": lambda hills: (hills.coarse, {"history": hills.days(12)}),
+    "mediator": lambda hills: (half(hills), {"mediator": hills.coarsen(hills.height), "onto": hills.height}),
+    "published": lambda hills: (hills.coarse, {"method": "kriging"}),
+}
+
+
+@pytest.mark.parametrize("case", FURTHER.values(), ids=FURTHER)
+def test_whatever_works_in_memory_works_lazily(scene, case, monkeypatch):
+    hills = scene((24, 32))
+    coarse, options = case(hills)
+    monkeypatch.setattr(_domain, "CHUNK_UNITS", 400)
+    expected = mp.downscale(coarse, hills.height, draws=2, **options)
+    options |= {name: options[name].chunk(9) for name in ("history", "onto") if name in options}
+    lazy = mp.downscale(coarse, hills.height.chunk(13), draws=2, **options)
+    assert all(variable.chunks for variable in lazy.data_vars.values())
+    xr.testing.assert_allclose(lazy.compute(), expected, atol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as running:
+        yield running
+
+
+def test_a_warning_on_a_worker_reaches_the_user(cluster):
+    pixels, cells = (np.arange(10) + 0.5) / 10, (np.arange(4) + 0.5) / 4
+    fine = xr.DataArray(np.random.default_rng(0).random((10, 10)), {"y": pixels, "x": pixels}, name="height")
+    coarse = xr.DataArray(np.tile([0, 1, 0.5, 0.3], (4, 1)), {"y": cells, "x": cells}, name="cloud")
+    lazy = mp.downscale(coarse, fine.chunk(5), bounds=(0, 1))
+    with Client(cluster), pytest.warns(mp.MeanprocessWarning, match="4 coarse values are missed"):
+        lazy.compute()
+
+
+def test_a_cluster_gives_the_same_whatever_the_chunks_and_survives_a_killed_worker(
+    cluster, small_chunks, job, tmp_path
+):
     coarse, fine = job
     expected = mp.downscale(coarse, fine, value="tas")
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
-        Client(cluster) as client,
-    ):
+    with Client(cluster) as client:
         running = client.persist(mp.downscale(coarse, fine.chunk(lat=11, lon=30), value="tas"))
         wait(client.futures_of(running), return_when="FIRST_COMPLETED")
         victim = next(address for address, keys in client.has_what().items() if keys)

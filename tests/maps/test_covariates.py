@@ -5,6 +5,7 @@ import xarray as xr
 from scipy.ndimage import gaussian_filter
 
 import meanprocess as mp
+from meanprocess.kernels import Linear, Matern32
 
 
 def test_two_hundred_irrelevant_covariates_drop_out(scene):
@@ -26,6 +27,18 @@ def test_a_sensor_s_footprint_is_found_and_reported(scene):
     assert words[:4] == ["through", "a", "footprint", "of"]
     assert 0.7 <= float(words[4].strip(";")) <= 1.2
     assert (model.predict().tas - truth).std() < 0.2 * (3 * (green - seen)).std()
+
+
+def test_a_covariate_s_surroundings_are_found_and_reported(scene):
+    hills = scene((48, 48))
+    relief = hills.noise(0.8, seed=1).rename("relief")
+    around = relief.copy(data=gaussian_filter(relief, 2) / gaussian_filter(np.ones(relief.shape), 2))
+    # Cold air pools in a hollow: what counts is how a place differs from those around it.
+    truth = (2 * (relief - around) + 0.1 * hills.noise(8, seed=2)).rename("tas")
+    model = mp.MapModel().fit(hills.coarsen(truth), relief)
+    assert "directly; through its surroundings" in model.explain().acts["relief"]
+    direct = mp.downscale(hills.coarsen(truth), relief, kernel=Matern32(1.0, columns=[0, 1, 2]) + Linear(columns=[3]))
+    assert (model.predict().tas - truth).std() < 0.75 * (direct.tas - truth).std()
 
 
 def test_classes_on_a_finer_grid_enter_as_their_shares(scene):

@@ -31,9 +31,15 @@ def test_past_fields_beat_their_mean_which_beats_none(record):
     usual, plain = (mp.downscale(coarse, hills.height, history=each) for each in (past.mean("time"), None))
     assert rmse(result.tas - truth) < 0.8 * rmse(usual.tas - truth) < 0.6 * rmse(plain.tas - truth)
     assert 0.82 < covered(result, truth) < 0.97
-    assert 0.75 < covered(usual, truth) < 0.99
     np.testing.assert_allclose(hills.coarsen(result.tas), coarse)
     assert model.explain().share["history"] > 0.2
+
+
+def test_a_climatology_has_an_honest_spread_where_the_fine_pattern_lasts(scene):
+    hills = scene((24, 24))
+    days = hills.days(36, lasting=0.7)
+    result = mp.downscale(hills.coarsen(days[30:]), hills.height, history=days[:30].mean("time"))
+    assert 0.75 < covered(result, days[30:]) < 0.97
 
 
 def test_four_degrees_in_give_four_degrees_out(record):
@@ -83,6 +89,7 @@ def test_a_product_s_own_past_corrects_it(record):
     for result in (model.predict().sel(time=truth.time), model.condition(coarse[60:], hills.height).predict()):
         assert rmse(result.tas - truth) < 0.3
         assert rmse(hills.coarsen(result.tas_bias) - bias) < 0.1
+    np.testing.assert_allclose(model.explain().loc["tas", ["bias", "gain"]].astype(float), [bias.mean(), 1], atol=0.02)
     exact = mp.downscale(coarse[50:], hills.height, history=past, bias=False)
     np.testing.assert_allclose(hills.coarsen(exact.tas), coarse[50:])
 

@@ -15,7 +15,7 @@ def random_half(hills):
     return hills.coarse.copy(data=np.random.default_rng(0).random(hills.coarse.shape) < 0.5)
 
 
-def test_every_method_runs_and_the_default_beats_kriging(scene):
+def test_the_default_and_the_deconditional_posteriors_beat_kriging(scene):
     hills, errors = scene((32, 32)), {}
     coarse, fine, mediator = unmatched(hills, random_half(hills))
     for method in ("auto", "deconditional", "variational", "vbagg", "kriging"):
@@ -25,6 +25,7 @@ def test_every_method_runs_and_the_default_beats_kriging(scene):
         assert result.tas_std.min() > 0
         errors[method] = float((result.tas - hills.truth).std(skipna=False))
     assert errors["auto"] < 0.6 * errors["kriging"]
+    assert max(errors["deconditional"], errors["variational"]) < 0.9 * errors["kriging"]
     assert max(errors.values()) < hills.truth.std()
 
 

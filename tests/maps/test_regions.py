@@ -45,7 +45,9 @@ def test_counts_add_up_are_never_negative_and_include_counting_noise(districts):
     np.testing.assert_allclose(pd.DataFrame(draws).groupby(tracts.county).sum().T, np.tile(counties.cases, (400, 1)))
     assert min(draws.min(), limits.min(), result.cases_std.min()) == 0 < result.cases_rate.min()
     others = tracts.county != 4
-    assert 0.87 < ((limits[:, :1] <= draws) & (draws <= limits[:, 1:]))[others].mean() < 0.97
+    # Counts are whole, so an interval holds over 90% with its ends, and under 90% without them.
+    assert ((limits[:, :1] < draws) & (draws < limits[:, 1:]))[others].mean() < 0.9
+    assert ((limits[:, :1] <= draws) & (draws <= limits[:, 1:]))[others].mean() > 0.9
     assert ((limits[:, 0] <= tracts.cases) & (tracts.cases <= limits[:, 1]))[others].mean() > 0.85
     np.testing.assert_allclose(np.median((draws.std(axis=1) / result.cases_std)[others]), 1, atol=0.1)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import sparse, stats
+from scipy.special import ndtri, owens_t
 
 from meanprocess._types import Array, Indices, Mask, Matrix
 from meanprocess.downscaling._field import Estimate
@@ -75,7 +76,8 @@ class Shares:
         gather = sparse.csr_array((np.ones(pieces.nnz), (pieces.col, np.arange(pieces.nnz))), (len(rate), pieces.nnz))
         share = pieces.data[:, None] * rate[pieces.col] / (self.mass @ rate)[pieces.row]
         cases = self.amounts[pieces.row]
-        share_variance = np.minimum((share * (1 - share) * (spread / rate)[pieces.col]) ** 2, share * (1 - share))
+        log_std = estimate.latent_std * estimate.link.slope(estimate.latent, estimate.latent_std) / rate
+        share_variance = _share_variance(share, _contrasts(pieces, share, log_std, estimate.samples))
         exposure = self.free_exposure
         mean = gather @ (cases * share) + exposure * rate
         variance = gather @ (cases * share * (1 - share) + cases * (cases - 1).clip(min=0) * share_variance)
@@ -99,6 +101,23 @@ class Shares:
             rng, whole = np.random.default_rng([self.request.seed, 4, cell_ids[cell], each]), max(1, round(cases))
             counts[units, each] += rng.multinomial(whole, odds / odds.sum(axis=1, keepdims=True)).T * (cases / whole)
         return counts
+
+
+def _contrasts(pieces: sparse.coo_array, share: Array, spread: Array, root: Array) -> Array:
+    """The variance of each piece's log rate about its cell's. An error that the whole cell has moves no case."""
+    found = np.empty(share.shape)
+    for each, own in enumerate(share.T):
+        errors = spread[:, [each]].astype(root.dtype) * root
+        by_cell = sparse.csr_array((own.astype(root.dtype), pieces.coords), pieces.shape) @ errors
+        found[:, each] = np.sum((errors[pieces.col] - by_cell[pieces.row]) ** 2, axis=1)
+    return found
+
+
+def _share_variance(share: Array, contrast: Array) -> Array:
+    """That of Φ(normal) with this mean. It is share² × contrast while that is small, and never over a coin's."""
+    probit = ndtri(share.clip(1e-12, 1 - 1e-12))
+    variance = contrast * (share / stats.norm.pdf(probit)) ** 2
+    return np.asarray(share * (1 - share) - 2 * owens_t(probit, 1 / np.sqrt(1 + 2 * variance))).clip(min=0)
 
 
 def _product(matrix: Matrix, values: Array) -> Array:

@@ -147,9 +147,8 @@ class Conservation:
         """The spread of f that is left once its cell's mean of g(f) is known.
 
         Behind a link that mean leans on the units where g is steep. `errors`, of shape (n_units, n_samples), is a
-        fixed sample of standardised errors, which shows how those units go together.
+        fixed sample of errors, with rows of unit length, which shows how those units go together.
         """
-        errors = errors / np.sqrt(np.sum(errors**2, axis=1, keepdims=True)).clip(min=1e-30)
         slopes, left = self.link.slope(latent, std), std.copy()
         for slices, _, constraint in self.constraints:
             for each in slices:

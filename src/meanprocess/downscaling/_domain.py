@@ -149,12 +149,14 @@ def defer(work: Callable[..., Any], shared: Any, jobs: Sequence[Job]) -> list[An
     readers = {id(reading.reader): reading.reader for _, readings in jobs for reading in readings}
     nodes = {key: delayed(_Sealed(reader), traverse=False) for key, reader in readers.items()}
     common = delayed(_Sealed(shared), traverse=False)
+    # Dask mixes up delayed values and arrays that alternate in one argument, so each kind has its own.
     return [
         delayed(_call)(
             work,
             common,
-            _Sealed(task),
-            [[nodes[id(each.reader)], _Sealed(each.plan), each.stored] for each in readings],
+            _Sealed((task, [each.plan for each in readings])),
+            [nodes[id(each.reader)] for each in readings],
+            [each.stored for each in readings],
         )
         for task, readings in jobs
     ]
@@ -167,11 +169,13 @@ class _Sealed:
         self.content = content
 
 
-def _call(work: Callable[..., Result], shared: _Sealed, task: _Sealed, readings: list[list[Any]]) -> Result:
+def _call(
+    work: Callable[..., Result], shared: _Sealed, job: _Sealed, readers: list[_Sealed], stored: list[Any]
+) -> Result:
+    task, plans = job.content
     # Dask's threads are the only ones.
     with threads(1):
-        unsealed = [Reading(reader.content, plan.content, stored) for reader, plan, stored in readings]
-        return work(shared.content, task.content, *unsealed)
+        return work(shared.content, task, *map(Reading, (each.content for each in readers), plans, stored))
 
 
 def warn_user(message: str) -> None:

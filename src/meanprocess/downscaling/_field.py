@@ -16,7 +16,7 @@ from meanprocess._types import Array, Indices, Mask, Matrix
 from meanprocess.downscaling._conservation import Conservation
 from meanprocess.downscaling._domain import warn_user
 from meanprocess.downscaling._errors import Draws, RandomFeatures, TileErrors
-from meanprocess.downscaling._history import Record, filled
+from meanprocess.downscaling._history import Record, filled, gap_variance
 from meanprocess.downscaling._model import Model
 from meanprocess.downscaling._observations import Residuals, alike_columns
 from meanprocess.downscaling._posterior import Points, TilePosterior
@@ -38,7 +38,8 @@ _UNSUPPORTED_SPREAD = 2.0
 class Estimate:
     """A normal belief behind a link, of shape (n_units, n_slices), and joint draws of it along one more axis.
 
-    `free_std` is the spread before a link's bend narrows it. `biases` has one for each biased source.
+    `free_std` is the spread before a link's bend narrows it. `biases` has one for each biased source. `samples`
+    is a root of the correlation between units, where bounds or counts need one.
     """
 
     link: Link
@@ -48,6 +49,7 @@ class Estimate:
     latent_draws: Array
     unsupported: Array
     biases: list[Array]
+    samples: Array
 
     def mean(self) -> Array:
         return self.link.mean(self.latent, self.latent_std)
@@ -153,7 +155,8 @@ class Field:
         latent, variance, errors = np.empty(shape), np.empty(shape), np.zeros((*shape, count))
         biases: list[Array] = [np.empty(shape) for _ in model.members[0].biased]
         bent = model.link.bounded and bool(conservation.exact.any())
-        samples, shifts = np.zeros((len(units), _SAMPLES * bent), np.float32), np.zeros((*shape, count * bent))
+        correlated = bent or (model.kind == "count" and kept is not None and bool(kept.any()))
+        samples, shifts = np.zeros((len(units), _SAMPLES * correlated), np.float32), np.zeros((*shape, count * bent))
         loads = draws.loads if draws else None
         features = self._features(0, draws.seed) if draws else None
         fixed = self._features(1)
@@ -162,7 +165,7 @@ class Field:
         def work(tile: TilePosterior, slices: Indices, batches: list[_Batch]) -> int:
             level, scale = tile.residuals.level, tile.residuals.scale
             drawn = TileErrors(tile, features) if features else None
-            sampled = TileErrors(tile, fixed) if bent and slices[0] == 0 else None
+            sampled = TileErrors(tile, fixed) if correlated and slices[0] == 0 else None
 
             def standard_errors(points: Points) -> Iterator[tuple[Indices, Array]]:
                 assert drawn and loads is not None
@@ -201,8 +204,12 @@ class Field:
         variance += (np.isnan(units.points) @ model.guess_variances)[:, None]
         if model.method == "auto":
             variance += (_UNSUPPORTED_SPREAD * unsupported[:, None]) ** 2
-        free_std: Array = residuals.scale * np.sqrt(variance) + 0 * latent
+        variance *= residuals.scale**2
+        if self.record and model.history:
+            variance += gap_variance(model.history, units.past)[:, None]
+        free_std: Array = np.sqrt(variance) + 0 * latent
         std = free_std
+        samples /= np.sqrt(np.einsum("ij,ij->i", samples, samples)).clip(min=1e-30)[:, None]
         conservation.pin(latent, std)
         conservation.meet(latent[..., None], std)
         if count:
@@ -214,7 +221,7 @@ class Field:
             conservation.meet(latent[..., None], std)
             if message := conservation.misses(model.link.mean(latent, std)):
                 warn_user(message)
-        return Estimate(model.link, latent, std, free_std, errors, unsupported, biases)
+        return Estimate(model.link, latent, std, free_std, errors, unsupported, biases, samples)
 
     def covariance_root(self, units: Units, kept: Mask | None, estimate: Estimate, weights: Matrix, seed: int) -> Array:
         """A root of the covariance of weighted sums of the units, of shape (n_sums, n_slices, n_features).

@@ -83,6 +83,28 @@ def filled(past: Array, around: Array) -> Array:
     return np.asarray(around + usual + known * (departure - usual) * np.sqrt(past.shape[1] / count))
 
 
+def gap_variance(history: History, past: Array) -> Array:
+    """For each unit, the variance of what `filled` had to guess: all of its departure, if it was never seen."""
+    count = np.isfinite(past).sum(axis=1)
+    # Its few dates misplace its mean, and hide as much again of how it varies.
+    rare = 2 * history.passing * (1 / count.clip(min=1) - 1 / past.shape[1])
+    return np.where(count > 0, rare, history.lasting + history.passing)
+
+
+def _departures(patches: Sequence[Patch]) -> tuple[float, float]:
+    """`History.lasting` and `History.passing`."""
+    sums, counts = np.zeros(2), np.zeros(2)
+    for units, residuals in patches:
+        usable = np.flatnonzero((units.home >= 0) & np.isfinite(units.past).any(axis=1))
+        some = usable[evenly(usable.size, _MOST_CHECKED_UNITS)]
+        departure = units.past[some] - residuals.observations.past_truth[units.home[some]].astype(np.float64)
+        usual = np.nanmean(departure, axis=1, keepdims=True)
+        sums += np.sum(usual**2), np.nansum((departure - usual) ** 2)
+        counts += some.size, np.isfinite(departure).sum() - some.size
+    lasting, passing = sums / counts.clip(min=1)
+    return float(lasting), float(passing)
+
+
 def _cell_pasts(_: Indices, units: Units) -> Array:
     """Each cell's mean on each date, allowing for which of its units were in sight."""
     weights, past = units.weights.astype(np.float32), units.past
@@ -156,7 +178,10 @@ def usual_scale(record: Record, observed: Observations) -> float:
 
 @dataclass(frozen=True, eq=False)
 class _Trial:
-    """One patch's past, and the usual kernel's covariances, from which any choice can be tried on the latest dates."""
+    """One patch's past, and the usual kernel's covariances, from which any choice can be tried on the latest dates.
+
+    `present` has some rows, and their values in a few of the slices that are to be downscaled.
+    """
 
     places: Array
     said: Array
@@ -166,6 +191,7 @@ class _Trial:
     noise: Array
     cross: Array
     prior: Array
+    present: tuple[Indices, Array]
 
     @classmethod
     def of(cls, model: Model, patch: Patch, batch: PatchBatch) -> _Trial:
@@ -175,6 +201,7 @@ class _Trial:
         points, shares = model.scaling(units)[some], model.shares
         kernels = [member.process.kernel for member in model.members]
         errors = [batch.noise.covariance(member.process.noise_scales, len(observed)) for member in model.members]
+        slices, rows = max(patch.residuals.groups(), key=lambda group: group[0].size * group[1].size)
         return cls(
             model.scaling.of_points(observed.centres),
             np.stack([observed.past, observed.past_truth]),
@@ -184,6 +211,7 @@ class _Trial:
             np.tensordot(shares, [np.diag(each) if each.ndim == 1 else each for each in errors], 1),
             np.tensordot(shares, [inner(kernel, batch.at, Embeddings(points)) for kernel in kernels], 1),
             shares @ [kernel.diag(points) for kernel in kernels],
+            (rows, patch.residuals.standard[np.ix_(rows, slices[evenly(slices.size, _MOST_HELD_OUT)])]),
         )
 
     def errors(self, record: Record, choices: Sequence[History]) -> Array:
@@ -194,7 +222,7 @@ class _Trial:
         earlier = Record(record.before[:kept], record.before[held], record.level[:kept])
         (said, cells), scale = self.said, choices[0].scale
         past = filled(self.truth[:, :kept], cells[self.points[:, -1].astype(int), :kept])
-        found = []
+        found, clouded = [], np.isnan(self.truth[:, held]).any()
         for number, history in enumerate(choices):
             last = choices[number - 1] if number else None
             if not last or (last.seasonal, last.length) != (history.seasonal, history.length):
@@ -206,28 +234,39 @@ class _Trial:
                 )
                 values = (said[:, held] - row_mean - record.level[held]) / scale
                 wanted = (self.truth[:, held] - mean - record.level[held]) / scale
-            factor = DenseFactor(history.weight * self.gram + gram + self.noise + LEAST_VARIANCE * np.eye(len(gram)))
-            explained, alpha = factor.whitener @ (history.weight * self.cross + cross), factor.solve(values)
+            gram_of_all = history.weight * self.gram + gram + self.noise + LEAST_VARIANCE * np.eye(len(gram))
+            factor = DenseFactor(gram_of_all)
+            explained = factor.whitener @ (history.weight * self.cross + cross)
             variance = history.weight * self.prior + np.sum(a**2, axis=1) - np.sum(explained**2, axis=0)
             squares = (explained.T @ (factor.whitener @ values) - wanted) ** 2
             ratios = np.nansum(squares / variance.clip(min=1e-9)[:, None])
-            surprise = np.mean(alpha**2 / np.diag(factor.inverse)[:, None])
+            surprise = _surprise(factor, values)
+            if clouded and (rows := self.present[0]).size:
+                # A cell's mean under cloud is a guess, whose error would make every real one look calm.
+                surprise = min(surprise, _surprise(DenseFactor(gram_of_all[np.ix_(rows, rows)]), self.present[1]))
             found.append([np.nansum(squares), ratios, np.isfinite(squares).sum(), surprise])
         return np.array(found)
+
+
+def _surprise(factor: DenseFactor, values: Array) -> float:
+    """The mean of the squared leave-one-out errors, over their variances."""
+    return float(np.mean(factor.solve(values) ** 2 / np.diag(factor.inverse)[:, None]))
 
 
 def tuned(model: Model, record: Record, patches: Sequence[Patch], batches: Sequence[PatchBatch]) -> History:
     """Choose by the error on the latest dates, predicted from the earlier ones, and set the spread by the same."""
     assert model.history
-    if not model.history.scale:
-        return model.history
+    lasting, passing = _departures(patches)
+    untuned = model.history._replace(lasting=lasting, passing=passing)
+    if not untuned.scale:
+        return untuned
     seasonal = _SEASONAL if record.before.any() else (0.0,)
-    choices = [History(*each, model.history.scale) for each in product(seasonal, _LENGTHS, _WEIGHTS)]
+    choices = [History(*each, *untuned[3:]) for each in product(seasonal, _LENGTHS, _WEIGHTS)]
     pairs = list(zip(patches, batches, strict=True))
     by_patch = list(thread_map(lambda pair: _Trial.of(model, *pair).errors(record, choices), pairs))
     squares, ratios, count, surprise = np.sum(by_patch, axis=0).T
     if not count[0]:
-        return model.history
+        return untuned
     best = int(squares.argmin())
     inflation, usual = ratios[best] / count[best], surprise[best] / len(pairs)
     return choices[best]._replace(inflation=max(float(inflation), 1e-6), surprise=max(float(usual), 1e-6))

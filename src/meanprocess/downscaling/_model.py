@@ -120,7 +120,8 @@ class History(NamedTuple):
 
     `seasonal` is the prior variance of a harmonic of the day or the year, over that of the anomalies. `length` is the
     taper's, in scaled units. `scale` is every slice's, or zero for each to have its own. `inflation` multiplies the
-    variance, and `surprise` is the usual squared leave-one-out error over its expected size.
+    variance, and `surprise` is the usual squared leave-one-out error over its expected size. `lasting` and
+    `passing` are the variances of a unit's departure from its cell: of its mean over the dates, and about that.
     """
 
     seasonal: float = 0.1
@@ -129,6 +130,8 @@ class History(NamedTuple):
     scale: float = 0.0
     inflation: float = 1.0
     surprise: float = 1.0
+    lasting: float = 0.0
+    passing: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)

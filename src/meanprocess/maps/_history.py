@@ -94,8 +94,8 @@ class PastFields:
 
 
 def unpacked(values: xr.Variable, packing: Packing) -> xr.Variable:
-    found: xr.Variable = xr.apply_ufunc(packing, values, dask="parallelized", output_dtypes=[float], keep_attrs=False)
-    return found
+    data = values.data.map_blocks(packing, dtype=float, token="unpack") if values.chunks else packing(values.values)
+    return xr.Variable(values.dims, data)
 
 
 def _glance(data: xr.DataArray) -> tuple[Array, Array, Array]:

@@ -1,0 +1,65 @@
+"""Coverage on draws of a Gaussian process, made here by a dense Cholesky factor.
+
+Each test also checks that it would refuse a spread that is a quarter too wide, or a fifth too narrow.
+"""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.spatial.distance import cdist
+from scipy.stats import norm
+
+import meanprocess as mp
+from meanprocess.kernels import Linear, Matern12
+
+LEVELS, TOLERANCES = np.array([0.5, 0.9, 0.99]), np.array([0.05, 0.04, 0.02])
+
+
+def assert_calibrated(error, std):
+    def fits(factor):
+        sizes = np.abs(np.ravel(error / std))[:, None] / factor
+        return (np.abs((sizes < norm.ppf(0.5 + LEVELS / 2)).mean(axis=0) - LEVELS) < TOLERANCES).all()
+
+    assert [fits(factor) for factor in (0.8, 1, 1.25)] == [False, True, False], np.sqrt(np.mean((error / std) ** 2))
+
+
+def draws(covariance, count):
+    root = np.linalg.cholesky(covariance + 1e-9 * np.eye(len(covariance)))
+    return (root @ np.random.default_rng(0).normal(size=(len(covariance), count))).T
+
+
+@pytest.fixture(scope="module")
+def fields(scene):
+    """Twelve rough fields, each with its own slope on height."""
+    hills, places = scene((32, 32), crs=32618), np.indices((32, 32)).reshape(2, -1).T
+    height = ((hills.height - 1000) / 300).to_numpy().ravel()
+    values = draws(np.exp(-cdist(places, places) / 10) + np.outer(height, height), 12).reshape(-1, 32, 32)
+    return hills, hills.height.expand_dims(member=12).copy(data=values).rename("tas")
+
+
+@pytest.mark.parametrize("noise", [0, 0.3])
+@pytest.mark.parametrize("kernel", [None, Matern12(1.0, columns=[0, 1, 2]) + Linear(columns=[3])], ids=["mix", "own"])
+def test_pixels(fields, kernel, noise):
+    hills, truth = fields
+    coarse = hills.coarsen(truth) + noise * np.random.default_rng(1).normal(size=(12, 8, 8))
+    result = mp.downscale(coarse, hills.height, kernel=kernel, noise=noise)
+    assert_calibrated(result.tas - truth, result.tas_std)
+
+
+def test_regions_that_straddle_the_cells(fields):
+    hills, truth = fields
+    regions = hills.coarsen(truth[:, 2:-2, 2:-2])
+    result = mp.MapModel().fit(hills.coarsen(truth), hills.height).aggregate(regions[0])
+    assert_calibrated(result.tas - regions, result.tas_std)
+
+
+@pytest.mark.parametrize("told", [False, True])
+def test_rows_of_a_table_whose_kernel_is_learned_or_told(told):
+    rng, bags, found = np.random.default_rng(0), np.arange(400) // 5, []
+    x = pd.DataFrame(rng.normal(size=(80, 2))[bags] + 0.6 * rng.normal(size=(400, 2)))
+    for truth in draws(np.exp(-cdist(x, x) / 2), 4):
+        z = pd.Series(truth).groupby(bags).mean()
+        kernel = Matern12(2 / x.std(ddof=0).to_numpy(), variance=1 / z.var(ddof=0)).fixed() if told else None
+        mean, std = mp.Downscaler(kernel=kernel).fit(x, bags, z).predict(return_std=True)
+        found.append((mean - truth, std))
+    assert_calibrated(*np.hstack(found))
