@@ -11,6 +11,8 @@ def test_version_and_help(capsys):
     said = capsys.readouterr().out
     assert said.startswith(f"meanprocess {mp.__version__}\n")
     assert "downscale" in said
+    assert main(["downscale", "--help"]) == 0
+    assert "--quantiles QUANTILES" in capsys.readouterr().out
 
 
 def test_the_demo_beats_interpolation_and_draws(tmp_path, monkeypatch, capsys):

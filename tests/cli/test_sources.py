@@ -67,6 +67,17 @@ def test_stations_alone_on_a_selected_day():
     assert abs(result.tas - TRUTH).mean() < 0.2
 
 
+def test_one_file_may_hold_the_map_the_covariate_and_the_stations(capsys):
+    sites = pd.read_csv("places.csv", index_col="station").to_xarray().rename(Longitude="x", Latitude="y")
+    gauges = TRUTH.sel(lon=sites.x, lat=sites.y, method="nearest").rename(lon="longitude", lat="latitude")
+    gauges.to_dataset(name="gauges").assign(height=HEIGHT).to_netcdf("all.nc")
+    result = written("warm.nc all.nc:height --stations all.nc:gauges --select time=2001-01-02")
+    assert abs(result.tas - TRUTH).mean() < 0.2
+    cells(TRUTH).assign_coords(time=DAYS.shift(365)).to_netcdf("later.nc")
+    assert written("later.nc all.nc:height --select time=2002 --bag zip").sizes["time"] == 2
+    assert "--bag does nothing here" in capsys.readouterr().err
+
+
 def test_a_further_map_has_its_own_bias_and_noise():
     cells(TRUTH - 1, 8).rename("other").to_netcdf("cold.nc")
     result = written("exact.nc fine.nc --also cold.nc --bias false,auto --noise 0,learn")
@@ -135,7 +146,7 @@ def test_aggregate_over_time_with_or_without_regions():
         ("downscale warm.nc fine.nc --bias yes -o out.nc", "auto or false"),
         ("downscale warm.nc fine.nc --quantiles 5,95 -o out.nc", "between 0 and 1"),
         ("downscale warm.nc fine.nc --save-model model.pkl -o out.nc", "endings .json"),
-        ("downscale warm.nc fine.nc --model places.csv -o out.nc", "Cannot read places.csv"),
+        ("downscale warm.nc fine.nc --model places.csv -o out.nc", "places.csv is not a saved model"),
         ("downscale warm.nc fine.nc --history exact.nc -o exact.nc", "also an input"),
         (f"downscale - fine.nc {WIDE} --select time=2002 -o out.nc", "has no time 2002"),
         (f"explain warm.nc fine.nc {WIDE} -o places.csv", "also an input"),

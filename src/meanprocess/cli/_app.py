@@ -8,8 +8,9 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from enum import Enum
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -68,7 +69,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         warnings.showwarning = partial(_show_warning, set())
         try:
             given = _with_lists_joined(sys.argv[1:] if arguments is None else arguments)
-            return int(app(given, prog_name="meanprocess", standalone_mode=False) or 0)
+            command = _with_values_named(typer.main.get_command(app))
+            return int(command(given, prog_name="meanprocess", standalone_mode=False) or 0)
         except InputError as error:
             note(f"error: {error}")
         except MemoryError:
@@ -80,6 +82,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 raise
             note(f"error: {error.format_message()} See --help.")  # type: ignore[attr-defined]
         return 2
+
+
+def _with_values_named(command: Any) -> Any:
+    """Help then shows `--covariates COVARIATES`, and not a Python type such as `<list[str]>`."""
+    for parameter in command.params:
+        if not isinstance(parameter.default, Enum):
+            parameter.metavar = parameter.metavar or parameter.name.upper()
+    for each in getattr(command, "commands", {}).values():
+        _with_values_named(each)
+    return command
 
 
 def _show_warning(shown: set[str], warning: Warning | str, *_: object) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import meanprocess
+from meanprocess.cli._console import note
 from meanprocess.cli._flags import listed, number
 from meanprocess.errors import InputError
 from meanprocess.io import Source
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _PLACES = ("longitude", "lon", "latitude", "lat")
 _ONLY_FOR_MAPS = ("stations", "also", "history", "bias", "model", "save_model")
+_IGNORED_BY_TABLES = ("select", "chunks", "scheduler", "extrapolate")
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,9 @@ class Inputs:
                 f"--{named[0].replace('_', '-')} is for maps, but {inputs.coarse[0].path} is a plain table. "
                 "If it holds stations, give it as --stations, with - as COARSE."
             )
+        for name in _IGNORED_BY_TABLES if inputs.are_tables else ("bag",):
+            if flags.get(name):
+                note(f"warning: --{name} does nothing here: it is for {'maps' if inputs.are_tables else 'two tables'}.")
         return inputs
 
     @property
@@ -184,14 +189,20 @@ class Inputs:
 
         from meanprocess.io import read_stations
 
+        own = source.part if source.is_netcdf and source.part else value
         try:
-            table = read_stations(source, places=self.places, value=value, encoding=self.encoding)
+            table = read_stations(source, places=self.places, value=own, encoding=self.encoding)
         except InputError as error:
             if self.places or not str(error).startswith(f"There is no column {value!r}"):
                 raise
             raise InputError(
                 f"{error} Name the readings with --value, or give --places if each station has a column."
             ) from error
+        if value and own != value:
+            table = table.rename(columns={own: value})
+            table.attrs["units"] = {
+                value if name == own else name: unit for name, unit in table.attrs.get("units", {}).items()
+            }
         # Beside a map, readings go by its steps.
         for dim, wanted in self.select.items():
             if dim in table and not self.coarse:
@@ -218,7 +229,9 @@ class Inputs:
         import geopandas
 
         if self._covariates is None:
-            raise InputError(f"{source.path} is a table, whose columns may hold the answer. Name its --covariates.")
+            raise InputError(
+                f"{source.path} is a table, whose columns may hold the answer. Name its --covariates, or '' for none."
+            )
         rows = self.read_rows(source, [self.weights] if isinstance(self.weights, str) else [], _PLACES)
         east, north = (next((name for name in names if name in rows), None) for names in (_PLACES[:2], _PLACES[2:]))
         if (
@@ -253,8 +266,10 @@ def _open_map(source: Source, chunks: int | None, select: Mapping[str, Sequence[
     from meanprocess.io import read_map
 
     data = read_map(source, chunks=chunks)
+    # The file's other variables, which FILE:NAME left out, may have left their coordinates behind.
+    dims = {dim for each in getattr(data, "data_vars", {}).values() for dim in each.dims if each.ndim > 1}
     for dim, steps in select.items():
-        if dim in getattr(data, "sizes", ()) and (dated or data.sizes[dim] > 1):
+        if dim in dims and (dated or data.sizes[dim] > 1):
             data = data.isel({dim: _selected(data.get_index(dim), dim, steps, source)})
     return data
 
@@ -271,7 +286,8 @@ def _selected(steps: Any, dim: str, wanted: Sequence[str], source: Source) -> li
 
     found = {text: [i for i, step in enumerate(steps) if matches(step, text)] for text in wanted}
     if absent := [text for text, places in found.items() if not places]:
-        raise InputError(f"{source.path} has no {dim} {absent[0]}. Its steps run from {steps[0]} to {steps[-1]}.")
+        ends = f"{steps[0]} to {steps[-1]}".replace(" 00:00:00", "")
+        raise InputError(f"{source.path} has no {dim} {absent[0]}. Its steps run from {ends}.")
     return sorted({i for places in found.values() for i in places})
 
 
