@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,6 +51,20 @@ def test_a_model_serves_other_days_places_and_pixels(scene):
     assert error.std() < 0.2
     assert 0.75 < (abs(error) < 1.645 * result.tas_std[0]).mean() < 0.99
     xr.testing.assert_identical(model.predict(), before)
+
+
+@pytest.mark.parametrize("name", ["rain", "history"])
+def test_files_of_the_first_format_still_open_and_give_what_they_gave(name):
+    folder = Path(__file__).with_name("format_1")
+    with xr.open_dataset(folder / f"{name}.case.nc") as case:
+        gauges = case[["read", "read_lon", "read_lat"]].to_dataframe().set_axis(["tas", "lon", "lat"], axis=1)
+        coarse = case.cells.rename("tas").rename(cell_lat="lat", cell_lon="lon")
+        model = mp.MapModel.load(folder / f"{name}.json").condition(coarse, case[["height", "cover"]], stations=gauges)
+        result = model.predict()
+        # Later versions may refine the spread, and the mean by a small part of it.
+        assert (result.tas - case.tas).std() < 0.1 * case.tas_std.mean()
+        np.testing.assert_allclose(result.tas.mean(), case.tas.mean(), atol=0.01)
+        np.testing.assert_allclose(result.tas_std.mean(), case.tas_std.mean(), rtol=0.3)
 
 
 @pytest.fixture
