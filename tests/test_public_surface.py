@@ -61,7 +61,9 @@ def surface():
 
 
 def test_nothing_promised_is_lost():
-    assert sorted(PROMISED - surface()) == []
+    found = surface()
+    # An argument that has gained a default can still be given.
+    assert sorted(PROMISED - found - {line.replace("=)", ")") for line in found}) == []
 
 
 def test_nothing_becomes_public_by_accident():
