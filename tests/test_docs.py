@@ -42,9 +42,11 @@ def test_a_page_runs_from_top_to_bottom(page):
 
 
 @with_examples(*sorted(GALLERY.glob("*.md")))
-def test_a_gallery_page_draws_the_pictures_that_it_shows(page):
+def test_a_gallery_page_draws_the_pictures_that_it_shows(page, capsys):
     shutil.copytree(GALLERY / "data", "data")
     run(page)
+    for covered in re.findall(r"inside the 90% interval ([\d.]+)$", capsys.readouterr().out, re.MULTILINE):
+        assert 0.7 < float(covered) < 0.97
     shown = re.findall(r"!\[[^]]*\]\(([^)]+)\)", page.read_text(encoding="utf-8"))
     assert f"{page.stem}.png" in shown
     for name in shown:

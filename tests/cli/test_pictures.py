@@ -85,5 +85,8 @@ def test_counts_are_drawn_as_risks_and_a_probability_from_0_to_1():
     np.testing.assert_allclose(shown["Coarse input"][0].get_array(), [0.03, 0.02, 0.04, 0.01])
     np.testing.assert_allclose(shown["Fine estimate"][0].get_array(), result.cases_rate)
     np.testing.assert_allclose(panels(model.plot())["Spread"][0].get_array(), result.cases_rate_std)
+    summed = summary_picture(mp.aggregate(result, squares(2)))
+    cases, risk = (axes.collections[0].get_array() for axes in summed.axes if axes.get_title() == "Spread")
+    assert (cases == 0).all() and (risk > 0).all()
     (chance,) = panels(summary_picture(exceedance_map(result, 0.5, "cases_rate"))).values()
     assert chance[0].get_clim() == (0, 1)

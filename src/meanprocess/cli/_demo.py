@@ -14,7 +14,7 @@ from meanprocess.io import PICTURES, Output, staged
 if TYPE_CHECKING:
     import numpy as np
 
-_CELL_SIDE, _STATIONS = 16, 40
+_ROWS, _COLUMNS, _CELL_SIDE, _STATIONS = 256, 320, 16, 40
 
 
 def demo(
@@ -46,11 +46,11 @@ def _terrain(picture_path: Path, seed: int) -> None:
     from meanprocess.maps import result_picture
 
     sample: dict[str, np.ndarray] = get_sample_data("jacksboro_fault_dem.npz")  # type: ignore[assignment]
-    height = sample["elevation"][:320, :400].astype(float)
+    height = sample["elevation"][:_ROWS, :_COLUMNS].astype(float)
     # The file's "ymin" is its northern edge.
     lat, lon = (
-        sample["ymin"] - sample["dy"] * (np.arange(320) + 0.5),
-        sample["xmin"] + sample["dx"] * (np.arange(400) + 0.5),
+        sample["ymin"] - sample["dy"] * (np.arange(_ROWS) + 0.5),
+        sample["xmin"] + sample["dx"] * (np.arange(_COLUMNS) + 0.5),
     )
     elevation = xr.DataArray(height, {"lat": lat, "lon": lon}, name="elevation")
 

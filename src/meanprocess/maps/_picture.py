@@ -122,8 +122,12 @@ def summary_picture(summary: Any) -> Figure:
     panels = []
     for name, layer in layers.items():
         unit = _in_brackets(summary.attrs.get("units", {}).get(name) or summary[name].attrs.get("units"))
-        title, palette = ("Spread", "magma") if name.endswith("_std") else ("Estimate", "viridis")
-        panels.append(view.panel(title, name + unit, layer, palette))
+        panel = view.panel("Estimate", name + unit, layer)
+        if name.endswith("_std") and panels:
+            # A sum that is known exactly has a spread of rounding errors, which would fill the scale.
+            exact = panel.values < 1e-9 * np.abs(panels[-1].values)
+            panel = replace(panel, title="Spread", values=np.where(exact, 0, panel.values), palette="magma")
+        panels.append(panel)
     return view.draw(panels, step)
 
 

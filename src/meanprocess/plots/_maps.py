@@ -104,7 +104,7 @@ def draw_maps(
 
 def _draw_panel(axes: Axes, panel: Panel, alike: Sequence[Array]) -> None:
     # A few extreme pixels would wash out all the rest.
-    ends = np.array([np.percentile(each, [0.5, 99.5]) for each in alike] or [np.arange(2.0)])
+    ends = np.array([np.percentile(each, [0.5, 99.5], method="nearest") for each in alike] or [np.arange(2.0)])
     low, high = panel.limits or (
         (-np.abs(ends).max(), np.abs(ends).max()) if panel.centred else (ends.min(), ends.max())
     )
