@@ -47,6 +47,14 @@ def test_the_changed_column_comes_first_and_is_described(column, changed, words)
     assert (result.change[1:] == "").all()
 
 
+def test_a_rare_new_label_among_many_is_found_about_as_by_fisher_s_test():
+    old = np.repeat([f"town {rank}" for rank in range(1, 21)], 300 // np.arange(1, 21))
+    result = mp.compare_columns({"town": old}, {"town": [*old, *["new"] * 20]}, random_state=0)
+    exact = 21 * stats.fisher_exact([[0, len(old)], [20, len(old)]]).pvalue
+    assert exact / 10 < result.pvalue_adjusted.item() < 30 * exact
+    assert result.change.item().startswith("share of 'new' up")
+
+
 def test_a_yes_or_no_column_gets_the_hypergeometric_p_value():
     old, new = np.arange(300) < 60, np.arange(300) < 85
     result = mp.compare_columns(old, new, n_resamples=99_999, random_state=0)

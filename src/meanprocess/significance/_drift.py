@@ -224,6 +224,10 @@ class _Column(ABC):
     @abstractmethod
     def histogram(self) -> Histogram: ...
 
+    def singled_out(self) -> slice:
+        """The bins of values that are also tested one by one, where rows are independent."""
+        return slice(0)
+
     @cached_property
     def counts(self) -> Array:
         """Of shape (2, n_bins), for the old table and the new."""
@@ -253,11 +257,14 @@ class _Column(ABC):
             sizes, matrices = [len(each) for each in rows], [counts @ kernel @ counts.T for kernel in kernels]
             scores = contrast_scores(matrices, sample_contrasts(sizes), permutations.of(len(counts)))
         else:
-            scores = self._row_scores(kernels, permutations)
+            scores = self._row_scores(kernels, centring[:, self.singled_out()], permutations)
         return permutations.verdict(scores, "MMD", least=least_of_samples(sizes)), scores[0]
 
-    def _row_scores(self, kernels: list[Array], permutations: Permutations) -> Array:
-        """The scores under permutations of single rows, of shape (n_orders, n_kernels)."""
+    def _row_scores(self, kernels: list[Array], singles: Array, permutations: Permutations) -> Array:
+        """The scores under permutations of single rows, of shape (n_orders, n_kernels + n_singles).
+
+        Each column of `singles` is the contrast of one bin with the others. Their scores go just before the last.
+        """
         totals, sizes = self.counts.sum(axis=0), self.counts.sum(axis=1)
         shares, n_rows = totals / totals.sum(), int(totals.sum())
         dealt = permutations.rng.multivariate_hypergeometric(totals, sizes[0], permutations.count)
@@ -267,7 +274,10 @@ class _Column(ABC):
             product = kernel @ covariance
             deviation = np.sqrt(max(2 * np.sum(product * product.T), 1e-18))
             scores.append((np.sum(excess @ kernel * excess, axis=1) - np.trace(product)) / deviation)
-        return np.column_stack(scores)
+        squares = (excess @ singles) ** 2 / np.sum(singles * (covariance @ singles), axis=0)
+        # The handicap leaves all the single bins together with the chance of a false alarm that one would have.
+        alone = (squares - 1 - 2 * np.log(max(1, singles.shape[1]))) / np.sqrt(2)
+        return np.column_stack([*scores[:-1], alone, scores[-1]])
 
     def change(self, scores: Array) -> str:
         """What changed, in a few words, given the observed scores."""
@@ -395,6 +405,10 @@ class _Labels(_Column):
     def kernels(self, shares: Array) -> list[Array]:
         """One that looks most at the common labels, and Pearson's, which looks at all alike."""
         return [np.eye(len(shares)), np.diag(1 / shares)]
+
+    def singled_out(self) -> slice:
+        # One new label is lost in a sum over many. Of two labels, either says all.
+        return slice(None if len(self.labels) > 2 else 0)
 
     def value_change(self, old: Array, new: Array, scores: Array) -> str:
         mean = (old + new) / 2
