@@ -111,6 +111,7 @@ def test_history_goes_with_stations_bounds_and_draws(record):
     [
         (lambda past: past.expand_dims(member=2), "Give it one, of past dates"),
         (lambda past: xr.Dataset({"a": past, "b": past}), "none is 'tas'"),
+        (lambda past: past.coarsen(lat=2, lon=2).mean(), "2 times as wide"),
         (lambda past: past * np.nan, "history has no value"),
         (lambda past: past.where(past < past.max(), np.inf), "history is infinite"),
         (lambda past: past.assign_coords(lon=past.lon + 40), "overlap"),
@@ -120,6 +121,13 @@ def test_a_slip_in_the_history_is_named(record, spoil, message):
     hills, past, truth, _ = record
     with pytest.raises(mp.InputError, match=message):
         mp.downscale(hills.coarsen(truth), hills.height, history=spoil(past))
+
+
+def test_a_history_may_reach_far_beyond_the_map(scene):
+    world, part = scene((80, 8), corner=(-5, 0), step=1), np.s_[..., 72:, :]
+    days = world.days(2)
+    result = mp.downscale(world.coarsen(days[1])[18:], world.height[part], history=days[0])
+    assert rmse(result.tas - days[1][part]) < 0.4
 
 
 def test_a_history_in_other_units_is_named(record):

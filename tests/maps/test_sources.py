@@ -58,6 +58,17 @@ def test_an_exact_product_is_still_reproduced(network):
     assert rmse(result.tas.sel(places) - truth.sel(places)) < 0.1
 
 
+def test_too_few_stations_are_named(network):
+    hills, _, _, coarse, gauges, _ = network
+    with pytest.warns(mp.MeanprocessWarning, match="only 2 places, too few to show a bias"):
+        result = mp.downscale(coarse, hills.height, stations=gauges[gauges.station < 2])
+    np.testing.assert_allclose(hills.coarsen(result.tas), coarse)
+    with pytest.warns(mp.MeanprocessWarning, match="only 4 places.*too narrow"):
+        assert "tas_bias" in mp.downscale(coarse, hills.height, stations=gauges[gauges.station < 4])
+    with pytest.raises(mp.InputError, match="only 1 place, and a map needs 3"):
+        mp.downscale(None, hills.height, stations=gauges[gauges.station < 1], value="tas")
+
+
 FORMS = {
     "shuffled": lambda table: table.sample(frac=1, random_state=0),
     "other names": lambda table: table.rename(columns={"lon": "Longitude", "lat": "Latitude", "time": "date"}),

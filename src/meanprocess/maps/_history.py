@@ -12,12 +12,14 @@ import xarray as xr
 from meanprocess._types import Array
 from meanprocess.columns import wild
 from meanprocess.errors import InputError, listing, warn
-from meanprocess.geo import Packing, Variable, grid_variables, onto_frame
+from meanprocess.geo import Grid, Packing, Variable, grid_variables, onto_frame, reproject
 from meanprocess.maps._coarse import Coarse
+from meanprocess.maps._domain import pixel_width
 from meanprocess.maps._fine import Fine, Layer
 from meanprocess.maps._slices import Slices, are_dates, places_of
 
 MOST_PAST_VALUES = 500_000_000
+_COARSEST = 1.5
 _VALUES_AT_ONCE, _SAMPLED_VALUES = 2**24, 4000
 # The period of each dimension that a climatology may have, its first step, and whether it runs through the day.
 _CYCLES = {"month": (12, 0.5, False), "dayofyear": (365, 0.5, False), "hour": (24, 0, True)}
@@ -54,6 +56,11 @@ class PastFields:
         if fine.frame is None:
             raise InputError(f"history needs {fine.role} to be a grid. Give past values of polygons as covariates.")
         past = onto_frame(self.variable, fine.frame, "history", "mean")
+        if (ratio := _width_ratio(self.variable.frame.grid, fine.frame.grid)) > _COARSEST:
+            raise InputError(
+                f"The pixels of history are {ratio:.2g} times as wide as those of {fine.role}, so it would smooth away "
+                f"the detail between them. Put {fine.role} on its grid, or give its mean as a covariate instead."
+            )
         return replace(fine, past=past), Layer("history", Packing.of(past))
 
     def said_by(self, coarse: Coarse, compared: bool) -> Array:
@@ -93,6 +100,16 @@ class PastFields:
         return before, after
 
 
+def _width_ratio(past: Grid, fine: Grid) -> float:
+    """That of their pixels, in the middle of `fine` if both reach it, since pixels shrink towards the poles."""
+    rows, columns = (slice(size // 2, size // 2 + 1) for size in fine.shape)
+    x, y = (each.ravel()[:1] for each in fine.corners((rows, columns)))
+    if (index := int(past.pixel_at(*reproject(x, y, fine.crs, past.crs))[0])) < 0:
+        return pixel_width(past) / pixel_width(fine)
+    rows, columns = (slice(at, at + 1) for at in divmod(index, past.shape[1]))
+    return float(np.sqrt(past.areas((rows, columns))[0])) / pixel_width(fine)
+
+
 def unpacked(values: xr.Variable, packing: Packing) -> xr.Variable:
     data = values.data.map_blocks(packing, dtype=float, token="unpack") if values.chunks else packing(values.values)
     return xr.Variable(values.dims, data)
@@ -104,7 +121,7 @@ def _glance(data: xr.DataArray) -> tuple[Array, Array, Array]:
     step = len(data) if data.chunks else max(1, _VALUES_AT_ONCE // data[0].size)
     stride, found = max(1, int(np.sqrt(data.size / _SAMPLED_VALUES))), []
     for start in range(0, len(data), step):
-        values = unpacked(data.variable[start : start + step], packing)
+        values = xr.DataArray(unpacked(data.variable[start : start + step], packing))
         low, high = values.fillna(np.inf).min(plane, skipna=False), values.fillna(-np.inf).max(plane, skipna=False)
         some = values[:, stride // 2 :: stride, stride // 2 :: stride].data.reshape(len(values), -1)
         found.append(np.asarray(np.concatenate([low.data[:, None], high.data[:, None], some], axis=1)))
@@ -132,9 +149,9 @@ def _screened(data: xr.DataArray, beside: Coarse | None) -> xr.DataArray:
         f"between about {calm.min():.4g} and {calm.max():.4g}. Nothing is learned from it. "
         "Correct it, or mark it as missing."
     )
-    centre, plain = np.median(calm), unpacked(data.variable, Packing.of(data))
+    centre, plain = np.median(calm), xr.DataArray(unpacked(data.variable, Packing.of(data)), data.coords)
     reach = np.sqrt(np.abs(calm - centre).max() * np.abs(values[marked] - centre).min())
-    masked = xr.DataArray(plain.where(abs(plain - centre) < reach), data.coords, name=data.name)
+    masked = plain.where(abs(plain - centre) < reach).rename(data.name)
     masked.attrs, masked.encoding = (
         {key: each[key] for key in {"grid_mapping"} & each.keys()} for each in (data.attrs, data.encoding)
     )

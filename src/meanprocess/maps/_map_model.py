@@ -278,7 +278,8 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
                 "The model was fitted without stations, so it does not know their error. Leave readings out."
             )
         own = {name: each for name, each in own_covariates(table, problem.fine, "points").items() if each.shape[1] == 1}
-        spans = {name: (np.nanmin(each), np.nanmax(each)) for name, each in own.items() if np.isfinite(each).any()}
+        known = {name: each[np.isfinite(each)].tolist() for name, each in own.items()}
+        spans = {name: (min(each), max(each)) for name, each in known.items() if each}
         if not _warn_of_extrapolation(fitted, [spans], "points"):
             _warn_of_extrapolation(fitted, fitted.ranges, problem.fine.role)
         request = Request.of(fitted.model.kind, quantiles, None, 0, problem.reader.extrapolate)

@@ -35,6 +35,8 @@ from meanprocess.maps._stations import Stations, check_units, own_slices, readin
 
 MOST_CELLS = 5_000_000
 _CELLS_IN_VIEW = 106
+# A bias has a level and a gain, which any two stations can be made to fit.
+_FEWEST_STATIONS, _FEW_STATIONS = 3, 5
 
 
 class Unstated(str):
@@ -143,15 +145,15 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         table, name = readings_table(data.stations, name, fine)
     assert name is not None
     slices = Slices.of(maps) if maps else own_slices(table)
-    biased = _known_biases(known, len(maps), table is not None) if known else None
+    stations = None if table is None else Stations.of(table, name, fine, slices)
     doubted = _doubted(options.bias, len(maps))
-    biased = biased or [each and (table is not None or number > 0) for number, each in enumerate(doubted)]
+    biased = _known_biases(known, len(maps), stations is not None) if known else _biases(doubted, stations)
     noises = _for_each(options.noise, len(maps), "noise", listed)
     measured = [
         Measured.of(*each, slices, kind, options.bounds) for each in zip(maps, given, noises, biased, strict=True)
     ]
     bounds = measured[0].bounds if measured else checked_bounds(options.bounds)
-    stations = None if table is None else Stations.of(table, name, fine, slices).within(bounds, name)
+    stations = stations and stations.within(bounds, name)
     linking = None if data.mediator is None else read_mediator(data.mediator, given[0])
 
     past, history, said = None, None, []
@@ -263,6 +265,20 @@ def _doubted(given: Any, count: int) -> list[bool]:
     if bad := [each for each in choices if not (isinstance(each, bool | np.bool_) or str(each).casefold() == "auto")]:
         raise InputError(f"bias is {listing(bad)}. Give 'auto' or False.")
     return [bool(each) for each in choices]
+
+
+def _biases(doubted: list[bool], stations: Stations | None) -> list[bool]:
+    """Which maps get a learned bias: the first only against enough stations, and the rest against it too."""
+    count = len(np.unique(np.column_stack([stations.x, stations.y]), axis=0)) if stations else 0
+    if stations and count < _FEW_STATIONS and (not doubted or doubted[0]):
+        found = f"There are readings at only {count} place{'s' * (count != 1)}"
+        if count >= _FEWEST_STATIONS:
+            warn(f"{found}, which fix the map's level poorly, and its spread may be too narrow. Add stations.")
+        elif doubted:
+            warn(f"{found}, too few to show a bias, so coarse is reproduced. Add stations, or give bias=False.")
+        else:
+            raise InputError(f"{found}, and a map needs {_FEWEST_STATIONS}. Add stations, or a coarse map.")
+    return [each and (count >= _FEWEST_STATIONS or number > 0) for number, each in enumerate(doubted)]
 
 
 def _known_biases(known: Known, count: int, stations: bool) -> list[bool]:

@@ -18,10 +18,10 @@ from meanprocess.maps._stations import coordinates, distinct_sites, own_covariat
 def read_at(
     problem: MapProblem, fields: Sequence[WholeField], table: Any, request: Request, readings: bool
 ) -> pd.DataFrame:
+    x, y = coordinates(table, problem.fine, "points")
     slices = slices_of_rows(table, problem.slices, "points")
     if slices.shape[1] > 1:
         raise InputError(f"The map has the dimensions {listing(problem.slices.sizes)}. Give points a column for each.")
-    x, y = coordinates(table, problem.fine, "points")
     covariates = own_covariates(table, problem.fine, "points")
     site, first = distinct_sites(x, y, *covariates.values())
     sites = sites_at(x[first], y[first], {name: each[first] for name, each in covariates.items()}, problem.reader)
