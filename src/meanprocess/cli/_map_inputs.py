@@ -134,7 +134,8 @@ class Inputs:
         """A model of the `data` that `open_maps` gave. `settings` are those that no saved model fixes."""
         if self._saved:
             settings["extrapolate"] = settings["extrapolate"] or self._saved.extrapolate
-            return self._saved.set_params(**settings).condition(**data, noise=self.noise)
+            self._saved.set_params(**settings)
+            return self._saved.condition(**data, noise=self.noise)
         model = meanprocess.MapModel(**self.options, **settings)
         if self.history and self.select and self.coarse:
             # The dates that are left out may be those that show how the coarse map differs from the history.

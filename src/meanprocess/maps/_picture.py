@@ -119,7 +119,7 @@ def summary_picture(summary: Any) -> Figure:
     if "threshold" in summary.attrs:
         title = f"{names[0].removesuffix('_exceedance')} above {summary.attrs['threshold']:g}"
         return view.draw([replace(view.panel(title, "probability", layers[names[0]]), limits=(0, 1))], step)
-    panels = []
+    panels: list[plots.Panel] = []
     for name, layer in layers.items():
         unit = _in_brackets(summary.attrs.get("units", {}).get(name) or summary[name].attrs.get("units"))
         panel = view.panel("Estimate", name + unit, layer)
