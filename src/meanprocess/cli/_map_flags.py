@@ -61,7 +61,10 @@ Extrapolate = Annotated[bool, typer.Option("--extrapolate", help="Predict outsid
 Model = Annotated[
     str | None, typer.Option(metavar="FILE", help="Apply a saved model, with its options, and learn nothing anew.")
 ]
-SaveModel = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write what was learned: .json.")]
+SaveModel = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Also write what was learned: NAME.json, and with --history NAME.history.nc."),
+]
 Select = Annotated[
     list[str] | None, typer.Option(metavar="DIM=STEP", help="Keep only these steps, such as time=1999-07.")
 ]
