@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import xarray as xr
-from scipy.ndimage import uniform_filter
 
 
 def cell_means(fine, side):
@@ -50,12 +49,3 @@ def coverage(mean, std, truth):
     """The share of the truth inside the 90% interval."""
     misses = np.asarray(abs(mean - truth) / std)
     return float(np.mean(misses[~np.isnan(misses)] <= 1.645))
-
-
-def ssim(first, second):
-    """Structural similarity in windows of 7 × 7 pixels, with the usual constants on the second image's range."""
-    first, second = np.asarray(first), np.asarray(second)
-    a, b, aa, bb, ab = (uniform_filter(each, 7) for each in (first, second, first**2, second**2, first * second))
-    light, contrast = (0.01 * np.ptp(second)) ** 2, (0.03 * np.ptp(second)) ** 2
-    similarity = (2 * a * b + light) * (2 * (ab - a * b) + contrast)
-    return float(np.mean(similarity / ((a**2 + b**2 + light) * (aa - a**2 + bb - b**2 + contrast))))

@@ -1,7 +1,9 @@
-"""Real fine fields to coarsen: those that constants are chosen on, and others that they are judged on."""
+"""Real fine data to coarsen: some that constants are chosen on, and others that they are judged on."""
 
 from typing import NamedTuple
 
+import numpy as np
+import pandas as pd
 import rioxarray
 import xarray as xr
 from _fields import cell_means, cloud_top
@@ -87,3 +89,25 @@ def training(folder):
     yield "July, from January", Case.of(south, "tas", ["january"], 5)
     chile = xr.load_dataset(folder / "stations" / "valparaiso_grids.nc")
     yield "rain, Chile", Case.of(chile.assign(rain=chile.chirps.sum("time", skipna=False)), "rain", ["dem"], 4)
+
+
+def training_tables(folder):
+    """Rows whose values are known, with their bags and covariates. House values, which are reported, are not here."""
+    homes = pd.read_csv(folder / "regions" / "california_block_groups.csv.gz")
+    homes = homes.assign(
+        rooms=np.log(homes.total_rooms / homes.households),
+        people=np.log(homes.population / homes.households),
+        bedrooms=homes.total_bedrooms / homes.total_rooms,
+    ).dropna()[::2]
+    for target, covariates in (
+        ("median_income", ["rooms", "bedrooms"]),
+        ("housing_median_age", ["rooms", "median_income"]),
+        ("rooms", ["median_income", "people"]),
+        ("bedrooms", ["median_income", "rooms"]),
+    ):
+        for place in ([], ["longitude", "latitude"]):
+            yield target + " with position" * bool(place), homes[place + covariates], homes.county, homes[target]
+    pupils = pd.read_csv(folder / "studies" / "star.csv")
+    for target, covariates in (("mathk", ["readk", "lunchk"]), ("read1", ["readk", "mathk"]), ("math1", ["lunchk"])):
+        known = pupils.dropna(subset=[target, "schoolidk", *covariates])
+        yield f"STAR, {target}", known[covariates], known.schoolidk, known[target]

@@ -7,39 +7,11 @@ from pathlib import Path
 import geopandas as gpd
 import numpy as np
 import pandas as pd
-import rioxarray
-import xarray as xr
-from _fields import cell_means, cloud_top, coverage, rmse
+from _fields import coverage, rmse
+from _real import held_out
 from scipy.ndimage import distance_transform_edt, zoom
 
 import meanprocess as mp
-
-BANDS = ["blue", "green", "red", "nir", "swir1", "swir2"]
-
-
-def raster(path, names):
-    image = rioxarray.open_rasterio(path, masked=True).drop_attrs(deep=False).astype(float)
-    data = image.assign_coords(band=names).to_dataset("band")
-    return data.rename(y="lat", x="lon") if image.rio.crs.is_geographic else data
-
-
-def fields(grids):
-    """Each field's name, data, variable, covariates and cell side."""
-    temperature, covariates, _ = cloud_top(grids)
-    yield "cloud-top temperature", covariates.assign(ttop=temperature), "ttop", ["orog", "land"], 18
-    yield "outgoing radiation", xr.load_dataset(grids / "gfs_forecast.nc"), "olr", ["orog", "clt", "cl_high", "pwat"], 6
-    california = raster(grids / "prism_california.tif", ["tmin", "dew_point", "rain", "elevation"])
-    yield "dew point", california, "dew_point", ["elevation"], 12
-    yield "night temperature", california, "tmin", ["elevation"], 12
-    yield "rain", california, "rain", ["elevation"], 9
-    for month in ("july", "nov"):
-        layers = {f"{month}_bt_kelvin": ["bt"], f"{month}_optical_dn": BANDS, "dem": ["elevation"]}
-        scene = xr.merge(
-            [raster(grids / f"landsat_{name}.tif", each) for name, each in layers.items()], compat="override"
-        )
-        yield f"Landsat, {month}", scene.coarsen(y=2, x=2).mean(), "bt", [*BANDS, "elevation"], 10
-    layers = [raster(grids / f"prism_us_{name}.tif", [name]) for name in ("dew_point", "elevation")]
-    yield "dew point, US", xr.merge(layers, join="override", compat="override"), "dew_point", ["elevation"], 9
 
 
 def cubic(coarse, side):
@@ -47,17 +19,15 @@ def cubic(coarse, side):
     return zoom(coarse.to_numpy()[tuple(nearest)], side, mode="nearest", grid_mode=True)
 
 
-def score_field(data, name, covariates, side):
-    data = data[[name, *covariates]][{dim: slice(size // side * side) for dim, size in data[name].sizes.items()}]
-    data = data.where(data.to_dataarray().notnull().all("variable"))
-    truth, coarse, start = data[name], cell_means(data[name], side), time.perf_counter()
-    result = mp.downscale(coarse, data[covariates], bounds=(0, None) if name == "rain" else None)
+def score_field(case):
+    truth, coarse, start = case.truth, case.coarse, time.perf_counter()
+    result = mp.downscale(coarse, case.covariates)
     return {
         "pixels": int(truth.count()),
         "seconds": time.perf_counter() - start,
-        "rmse": rmse(result[name], truth),
-        "cubic": rmse(cubic(coarse, side), truth),
-        "coverage": coverage(result[name], result[f"{name}_std"], truth),
+        "rmse": rmse(result[truth.name], truth),
+        "cubic": rmse(cubic(coarse, case.side), truth),
+        "coverage": coverage(result[truth.name], result[f"{truth.name}_std"], truth),
     }
 
 
@@ -89,6 +59,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds grids/ and regions/, as docs/performance.md lists them")
     folder = parser.parse_args().folder
-    print(pd.DataFrame({name: score_field(*rest) for name, *rest in fields(folder / "grids")}).T.round(3).to_string())
+    print(pd.DataFrame({name: score_field(case) for name, case in held_out(folder)}).T.round(3).to_string())
     leukaemia(folder / "regions" / "new_york_leukemia.gpkg")
     houses(folder / "regions" / "california_block_groups.csv.gz")

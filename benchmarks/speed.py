@@ -9,7 +9,8 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from _fields import cell_means, simulated
+import xarray as xr
+from _fields import cell_means, fractal, simulated
 from scipy.spatial.distance import cdist
 from scipy.stats import permutation_test
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -17,8 +18,7 @@ from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 
 import meanprocess as mp
 from meanprocess._threads import threads
-from meanprocess.embeddings._batch import Embeddings, bag_weights
-from meanprocess.embeddings._pairwise import inner
+from meanprocess.embeddings import Embeddings, bag_weights, inner
 
 
 def regression(x, y):
@@ -36,6 +36,22 @@ def grid(pixels, peer=False, steps=1, n_jobs=None):
         return [model.predict(part, return_std=True) for part in np.array_split(places[1], pixels // 5000)]
 
     return point_kriging if peer else lambda: mp.downscale(slices, height, n_jobs=n_jobs)
+
+
+def sources(pixels, stations=0, dates=0):
+    truth, height = simulated(round(pixels**0.5 / 9) * 9)
+    coarse, rng, options = cell_means(truth, 9), np.random.default_rng(0), {}
+    if stations:
+        readings = truth.to_dataframe().reset_index().sample(stations, random_state=0)
+        options["stations"] = readings.assign(tas=readings.tas + rng.normal(0, 0.05, stations))
+    if dates:
+        past = np.empty((dates, *truth.shape), np.float32)
+        for field in past:
+            field[:] = truth + 0.3 * fractal(truth.shape, rng)
+        days = {"time": pd.date_range("2001-01-01", periods=dates)}
+        options["history"] = xr.DataArray(past, days | dict(truth.coords), ("time", *truth.dims), "tas")
+        coarse = coarse.expand_dims(time=[pd.Timestamp("2003-06-01")])
+    return lambda: mp.downscale(coarse, height, **options)
 
 
 def table(rows, peer=False):
@@ -85,6 +101,8 @@ def measure(job, size, options):
     warnings.simplefilter("ignore")
     for name in mp.__all__:
         getattr(mp, name)
+    # Loading the compiled loop is not timed.
+    grid(12_000)()
     work, start = job(size, **options), time.perf_counter()
     work()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -125,3 +143,5 @@ if __name__ == "__main__":
     print(f"500,000 pixels: two threads are {one / two:.2f} times as fast as one")
     (single, _), (many, _) = (apart(grid, 50_000, steps=count) for count in (1, 240))
     print(f"50,000 pixels: 240 steps take {many / single:.1f} times as long as one")
+    for options in ({}, {"stations": 10_000}, {"dates": 365}):
+        print("500,000 pixels, {}: {:.1f} s, {:.0f} MB".format(options, *apart(sources, 500_000, **options)))

@@ -214,7 +214,7 @@ def _gain(said: Array, truth: Array) -> float:
 def _acts(features: list[Feature]) -> str:
     ways = [
         f"through its surroundings, over {each.width:.2g} pixels" if each.role == "surroundings"
-        else f"through a footprint of {each.width:.2g} pixels" if each.width
+        else f"through a footprint of {each.width:.2g} pixels" if each.blurred
         else "directly"
         for each in features
     ]  # fmt: skip

@@ -31,9 +31,10 @@ _SLICES, _SLOPE_PATTERNS = 6, 8
 _RESIDUALS = ((Matern32(0.6), 0.003), (Matern32(0.3), 0.01), (Matern12(0.6), 0.001), (Matern12(0.3), 0.5))
 # The slab: the prior variance of a slope over that of the residual, and of its variation over its own.
 _SLAB = np.array(list(product((0.1, 1.0, 10.0, 100.0), (0.003, 0.1, 1.0))))
-# Footprints, as Gaussian widths in pixels, and their prior weights once there is one. Cell means barely show a
-# footprint, and a false one costs more than a true one gains, so it needs this log Bayes factor.
-_FOOTPRINTS, _FOOTPRINT_PRIOR, _FOOTPRINT_EVIDENCE = (0.5, 0.8, 1.2, 1.8), (0.45, 0.35, 0.15, 0.05), 3.0
+# Footprints, as Gaussian widths in pixels, and the prior weights of none and of each.
+_FOOTPRINTS, _FOOTPRINT_PRIOR = (0.5, 0.8, 1.2, 1.8), (0.7, 0.135, 0.105, 0.045, 0.015)
+# Cell means barely show a footprint. A log Bayes factor up to this size is mostly the screening's own misfit.
+_MISFIT, _MISFIT_SHARE = 3.0, 0.7
 # The surroundings reach this share of a cell's side, and need this log Bayes factor.
 _SURROUNDINGS, _SURROUNDINGS_EVIDENCE = 1 / 3, 3.0
 
@@ -246,6 +247,14 @@ def selected(read: Callable[[Columns], list[Patch]], columns: Columns, spacing: 
     return columns.with_features(_forms(screening, features, list(kept.values()), blurred.features[-len(kept) :]))
 
 
+def _average_footprint(belief: Array) -> float:
+    """The width that keeps as much of a wave four pixels long as no footprint and the others do, on average."""
+    steps, widths = np.arange(-8, 9), np.arange(0.2, 1.81, 0.02)
+    kept = softmax(-((steps / widths[:, None]) ** 2) / 2, axis=1) @ np.cos(np.pi * steps / 2)
+    average = belief @ np.append(1, np.interp(_FOOTPRINTS, widths, kept))
+    return round(float(widths[np.abs(kept - average).argmin()]), 2) if average < 0.98 else 0.0
+
+
 def _forms(
     screening: _Screening, features: list[Feature], variances: list[Array], surroundings: Sequence[Feature]
 ) -> list[Feature]:
@@ -255,12 +264,11 @@ def _forms(
     screening.chosen = dict(choices[0])
     screening.settle()
     screening.reweigh()
-    evidence = np.array([screening.evidence(each) for each in choices])
-    odds = evidence[1:] - evidence[0] + np.log(_FOOTPRINT_PRIOR)
-    blurred = bool(logsumexp(odds) > _FOOTPRINT_EVIDENCE)
-    width = round(float(softmax(odds) @ _FOOTPRINTS), 1) * blurred
+    odds = np.array([screening.evidence(each) for each in choices]) - screening.evidence(choices[0])
+    belief = softmax(odds - _MISFIT_SHARE * odds.clip(-_MISFIT, _MISFIT) + np.log(_FOOTPRINT_PRIOR))
+    width = _average_footprint(belief)
     around = range(len(choices) * count, (len(choices) + 1) * count)
-    gains = screening.gains(around, choices[blurred * (1 + int(odds.argmax()))])
+    gains = screening.gains(around, choices[int(belief.argmax())])
     best = int(np.argmax([gain for gain, _ in gains]))
     return [each._replace(width=width) for each in features] + [surroundings[best]] * (
         gains[best][0] > _SURROUNDINGS_EVIDENCE

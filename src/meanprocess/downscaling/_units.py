@@ -27,6 +27,15 @@ class Feature(NamedTuple):
     width: float = 0.0
     role: str = "covariate"
 
+    @property
+    def blurred(self) -> bool:
+        """Whether the window is real. One of up to half a pixel only hedges against a footprint that may be there."""
+        return self.width > 0.5
+
+    def stretched(self, stretch: float) -> float:
+        """The width on a grid whose pixels are `stretch` times finer."""
+        return self.width * (stretch if self.blurred else min(stretch, 1))
+
 
 @dataclass(frozen=True)
 class Columns:

@@ -63,12 +63,24 @@ def _pairs(a: Embeddings, b: Embeddings | None) -> list[tuple[_Pieces, _Pieces]]
 
 def _tasks(left: _Pieces, right: _Pieces) -> list[range]:
     step, count = max(256, _PAIRS_PER_TASK // max(len(left.points), 1) // 256 * 256), right.starts.size - 1
+    if right.starts[-1] <= step:
+        return [range(count)]
     cuts = np.unique(np.append(np.searchsorted(right.starts, np.arange(0, right.starts[-1], step)), count))
     return [range(start, stop) for start, stop in pairwise(cuts.tolist())]
 
 
 def _bag_features(expansion: Expansion, a: Embeddings) -> list[Array]:
     return [each if a.weights is None else a.weights @ each for each in expansion.features(a.points)]
+
+
+def _linear_products(expansion: Expansion, a: Embeddings, b: Embeddings) -> Array:
+    """The linear terms' part of the bags' products."""
+    if not (features := expansion.features(a.points)):
+        return np.zeros((a.n_bags, b.n_bags))
+    left = np.hstack(features) if a.weights is None else a.weights @ np.hstack(features)
+    right = left if b is a else np.hstack(_bag_features(expansion, b))
+    # With one column NumPy's matmul leaves BLAS for a slow loop; dot does not.
+    return np.asarray(np.dot(left, right.T))
 
 
 def _flipped(a: Embeddings, b: Embeddings | None) -> bool:
@@ -89,26 +101,22 @@ def inner(kernel: Kernel, a: Embeddings, b: Embeddings | None = None, *, dtype: 
     if b is not None and _flipped(a, b):
         return inner(kernel, b, a, dtype=dtype).T
     other, expansion = a if b is None else b, Expansion(kernel, apart=True)
+    products, pairs = _linear_products(expansion, a, other), _pairs(a, b) if expansion.loops else []
 
-    def between(pair: tuple[_Pieces, _Pieces]) -> Array:
-        left, right = pair
-        x, y = map(_Pieces.bags, pair, expansion.columns(left.points, right.points, dtype))
-        block, program = np.zeros((x.starts.size - 1, y.starts.size - 1)), expansion.program
-        list(thread_map(lambda run: add_products(program, x, y, run, left is right, block), _tasks(left, right)))
-        if left is right:
-            block = np.where(np.tri(len(block), dtype=bool), block.T, block)
+    def add(left: _Pieces, right: _Pieces, out: Array) -> Array:
+        x, y = map(_Pieces.bags, (left, right), expansion.columns(left.points, right.points, dtype))
+        program = expansion.program
+        list(thread_map(lambda run: add_products(program, x, y, run, left is right, out), _tasks(left, right)))
+        return np.where(np.tri(len(out), dtype=bool), out.T, out) if left is right else out
+
+    for left, right in pairs:
+        if left.gather is None and right.gather is None:
+            products = add(left, right, products)
+            continue
+        block = add(left, right, np.zeros((left.starts.size - 1, right.starts.size - 1)))
         block = block if left.gather is None else left.gather @ block
         block = block if right.gather is None else (right.gather @ block.T).T
-        return block + block.T if b is None and left is not right else block
-
-    parts = map(between, _pairs(a, b) if expansion.loops else [])
-    products = next(parts, None)
-    products = np.zeros((a.n_bags, other.n_bags)) if products is None else products
-    for part in parts:
-        products += part
-    if features := _bag_features(expansion, a):
-        # With one column NumPy's matmul leaves BLAS for a slow loop; dot does not.
-        products += np.dot(np.hstack(features), np.hstack(features if b is None else _bag_features(expansion, b)).T)
+        products += block + block.T if b is None and left is not right else block
     return other.mixed(a.mixed(products).T).T
 
 

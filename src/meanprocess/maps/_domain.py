@@ -184,7 +184,7 @@ class Reader:
         columns = [places[kept]]
         for feature in plan.features:
             if feature.role != "mediator":
-                smoothed = _smoothed(padded[feature.name], feature.width * self.stretch)
+                smoothed = _smoothed(padded[feature.name], feature.stretched(self.stretch))
                 columns.append(smoothed[:, inner[0], inner[1]].reshape(len(smoothed), -1)[:, kept].T)
         if self.surface and any(feature.role == "mediator" for feature in plan.features):
             columns.append(self.surface(places[kept]))
@@ -322,7 +322,7 @@ class MapDomain:
         return windows
 
     def reading(self, cells: Indices, features: Sequence[Feature], past: bool, needed: Mask) -> Reading:
-        widest = max((feature.width for feature in features), default=0) * self.reader.stretch
+        widest = max((feature.stretched(self.reader.stretch) for feature in features), default=0)
         windows, halo = self.windows(cells[needed]), int(_TRUNCATION * widest + 0.5)
         return Reading(self.reader, _Plan(windows, halo, features, cells), _stored(self.fine, windows, halo, past))
 
