@@ -94,11 +94,16 @@ class Member:
         gains[self.biased] = np.exp(log_gains)
         return replace(self, process=self.process.with_theta(theta[:own]), gains=gains, levels=levels)
 
+    def covariance(self, at: Embeddings, source: Indices, noise: Noise) -> tuple[Array, Array]:
+        """That of some rows' values, short of their known errors; and the process's part in it."""
+        gain, error = self.gains[source], noise.covariance(self.process.noise_scales, len(at))
+        signal = inner(self.process.kernel, at) * np.outer(gain, gain)
+        return signal + (np.diag(error) if error.ndim == 1 else error), signal
+
     def evidence(self, at: Embeddings, source: Indices, noise: Noise, groups: Sequence[Slices]) -> tuple[float, Array]:
         """The log evidence of one patch, and its gradient in `theta`. All its slices share one pass over the pairs."""
         kernel, scales, gain = self.process.kernel, self.process.noise_scales, self.gains[source]
-        signal, error = inner(kernel, at) * np.outer(gain, gain), noise.covariance(scales, len(at))
-        covariance = signal + (np.diag(error) if error.ndim == 1 else error)
+        covariance, signal = self.covariance(at, source, noise)
         evidence, slope, by_level = 0.0, np.zeros_like(signal), np.zeros(len(at))
         for rows, values, variance, count in groups:
             share, block = np.sqrt(abs(count) / values.shape[1]), np.ix_(rows, rows)
@@ -143,7 +148,7 @@ class Model:
     effects
         Whether the learned nugget is each bag's own effect, and so part of the answer, or an error in its value.
     nugget
-        The variance of an individual about the process, in standard units.
+        The variance of a unit about the process, in standard units.
     ranges
         The least and the greatest value of each covariate that was seen.
     regressions
@@ -189,9 +194,10 @@ class Model:
 
     @property
     def reading_variance(self) -> float:
-        """That of a station's own error, in standard units."""
+        """That of a station's own error, in standard units. The rest of its learned noise is the nugget."""
         terms = [n for n, term in enumerate(self.error_terms) if self.sources[term.source].stations]
-        return float(self.shares @ [sum(member.process.noise_scales[n] for n in terms) for member in self.members])
+        learned = self.shares @ [sum(member.process.noise_scales[n] for n in terms) for member in self.members]
+        return max(float(learned) - self.nugget, 0)
 
     def unsupported(self, points: Array) -> Array:
         """For each point, from 0 to 1, how far its covariates lie outside those that were seen."""

@@ -20,6 +20,8 @@ from meanprocess.process import Link
 # How much the spread among a source's values counts in a slice's scale, in values: a trusted source's, and another's.
 _TRUSTED_SAY, _OTHER_SAY = 30, 5
 _FEW_READINGS, _FEW_SLICES = 4, 8
+# A biased source is flat in a slice where it has less than this share of the variance that it should.
+_MISSED = 0.03
 
 
 class Source(NamedTuple):
@@ -307,6 +309,9 @@ def standardised(
     spread = np.full_like(spread, scale) if scale else spread
     divisor = np.where(spread > 0, spread, np.inf)
     standard = (latent - offsets[observed.source] - level) / divisor
+    # A product that is flat where the trusted values are not has missed the event, and cannot say where it was.
+    trusted = np.max(np.where(biased | (count < _FEW_READINGS), 0, variance), axis=0)
+    standard[(biased & (count > 1) & (variance < _MISSED * ratio * trusted))[observed.source]] = np.nan
     error = error / divisor**2 + (observed.slack * _contrasts(observed, standard))[:, None]
     if link.bounded and not np.ndim(prior):
         # A slice that is the same everywhere needs no margin from the bounds.

@@ -20,6 +20,7 @@ from meanprocess.downscaling._observations import alike_columns
 from meanprocess.downscaling._tiles import evenly, members
 from meanprocess.downscaling._units import Columns, Feature, Scaling, cell_means
 from meanprocess.embeddings import Embeddings, choose_landmarks, inner
+from meanprocess.errors import listing, warn
 from meanprocess.kernels import Gaussian, Kernel, Matern12, Matern32
 from meanprocess.linalg import DenseFactor, eigen
 
@@ -35,8 +36,8 @@ _SLAB = np.array(list(product((0.1, 1.0, 10.0, 100.0), (0.003, 0.1, 1.0))))
 _FOOTPRINTS, _FOOTPRINT_PRIOR = (0.5, 0.8, 1.2, 1.8), (0.7, 0.135, 0.105, 0.045, 0.015)
 # Cell means barely show a footprint. A log Bayes factor up to this size is mostly the screening's own misfit.
 _MISFIT, _MISFIT_SHARE = 3.0, 0.7
-# The surroundings reach this share of a cell's side, and need this log Bayes factor.
-_SURROUNDINGS, _SURROUNDINGS_EVIDENCE = 1 / 3, 3.0
+# The surroundings reach one of these shares of a cell's side, and need this log Bayes factor.
+_SURROUNDINGS, _SURROUNDINGS_EVIDENCE = (1 / 3, 0.9), 3.5
 
 # The prior variances of the terms of each feature that is in the model.
 Chosen = dict[int, Array]
@@ -227,13 +228,22 @@ def selected(read: Callable[[Columns], list[Patch]], columns: Columns, spacing: 
     screening.reweigh()
     screening.search(usable, needed)
     kept = dict(sorted(screening.chosen.items()))
+    if usable and not kept:
+        if not patches[0].units.past.shape[1]:
+            warn(
+                f"The values show no sign of following {listing(columns.features[n].name for n in usable)} from one "
+                "place to the next, so the result is mostly interpolated, and it and its spread lack fine detail. If the "
+                "source is too smooth to show an effect that is real, add stations or a history."
+            )
+        # A user who brings a single covariate has reason to believe in it.
+        return columns.with_features([columns.features[each] for each in usable] * (len(usable) == 1))
     features = [columns.features[each] for each in kept]
     if not (kept and smoothable):
         return columns.with_features(features)
 
     side = float(np.sqrt(np.median(np.concatenate([np.diff(patch.units.mass.indptr) for patch in patches]))))
     forms = [{"width": width} for width in _FOOTPRINTS]
-    forms.append({"width": round(_SURROUNDINGS * side, 1), "role": "surroundings"})
+    forms += [{"width": round(share * side, 1), "role": "surroundings"} for share in _SURROUNDINGS]
     blurred = columns.with_features([each._replace(**form) for form in forms for each in features])
     means, own = _means(read(blurred), lambda points: points), list(kept) * len(forms)
     # A footprint moves value across cells' edges, and leaves the bends as they are.
@@ -244,7 +254,9 @@ def selected(read: Callable[[Columns], list[Patch]], columns: Columns, spacing: 
         for n, group in zip(own, blurred.groups, strict=True)
     ]
     screening = _Screening(patches, scaling, [*(terms[n] for n in kept), *further])
-    return columns.with_features(_forms(screening, features, list(kept.values()), blurred.features[-len(kept) :]))
+    return columns.with_features(
+        _forms(screening, features, list(kept.values()), blurred.features[len(_FOOTPRINTS) * len(kept) :])
+    )
 
 
 def _average_footprint(belief: Array) -> float:
@@ -264,12 +276,16 @@ def _forms(
     screening.chosen = dict(choices[0])
     screening.settle()
     screening.reweigh()
-    odds = np.array([screening.evidence(each) for each in choices]) - screening.evidence(choices[0])
-    belief = softmax(odds - _MISFIT_SHARE * odds.clip(-_MISFIT, _MISFIT) + np.log(_FOOTPRINT_PRIOR))
-    width = _average_footprint(belief)
-    around = range(len(choices) * count, (len(choices) + 1) * count)
-    gains = screening.gains(around, choices[int(belief.argmax())])
-    best = int(np.argmax([gain for gain, _ in gains]))
-    return [each._replace(width=width) for each in features] + [surroundings[best]] * (
-        gains[best][0] > _SURROUNDINGS_EVIDENCE
+    around = range(len(choices) * count, len(choices) * count + len(surroundings))
+    # Either can pass for the other, so surroundings are tried with the likeliest footprint and with none.
+    evidence = np.array([screening.evidence(each) for each in choices])
+    score, best, slab = max(
+        (evidence[step] + gain - evidence.max(), number, slab)
+        for step in {0, int(evidence.argmax())}
+        for number, (gain, slab) in enumerate(screening.gains(around, choices[step]))
     )
+    if wide := bool(score > _SURROUNDINGS_EVIDENCE):
+        evidence = np.array([screening.evidence(each | {around[best]: slab}) for each in choices])
+    odds = evidence - evidence[0]
+    width = _average_footprint(softmax(odds - _MISFIT_SHARE * odds.clip(-_MISFIT, _MISFIT) + np.log(_FOOTPRINT_PRIOR)))
+    return [each._replace(width=width) for each in features] + [surroundings[best]] * wide

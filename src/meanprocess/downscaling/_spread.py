@@ -17,6 +17,7 @@ from meanprocess.downscaling._model import Model
 from meanprocess.downscaling._observations import Residuals
 from meanprocess.embeddings import Embeddings, inner
 from meanprocess.kernels import Gaussian
+from meanprocess.linalg import DenseFactor
 from meanprocess.process import Noise
 
 # Errors are pooled in a Gaussian window of this many cells, and in one a third as wide.
@@ -43,7 +44,10 @@ class Calibration:
         # A miss that is mostly noise says little of the field.
         weight = np.where(known, (1 - noise / variance).clip(0, 1) ** 2, 0)
         usual = model.history.surprise if model.history else 1.0
-        self._errors = np.hstack([np.where(known, miss**2 / variance, 0) * weight / usual, weight]).astype(np.float32)
+        errors = np.hstack([np.where(known, miss**2 / variance, 0) * weight / usual, weight]).astype(np.float32)
+        # A biased source may be calm only because it is smooth, so it can widen the spread but never narrow it.
+        biased = np.isin(self._source, model.members[0].biased)
+        self._errors = [errors, errors * ~biased[:, None]] if biased.any() else [errors]
         cells = (known, known * observed.exact, known * detail, np.nan_to_num(residuals.standard))
         self._cells = np.hstack(cells).astype(np.float32)
 
@@ -57,18 +61,22 @@ class Calibration:
             window[own] = inner(Gaussian(_REACH * (cell or 0.1)), Embeddings(self._places[own]), at, dtype=np.float32)
         return window.T
 
+    def _amplitude(self, errors: Array, wide: Array, narrow: Array) -> Array:
+        surprise, weight = np.hsplit(wide @ errors, 2)
+        amplitude = (1 + surprise) / (1 + weight)
+        if self._model.stationary:
+            return np.asarray(amplitude)
+        surprise, weight = np.hsplit(narrow @ errors, 2)
+        return np.asarray((_BORROWED * amplitude + surprise) / (_BORROWED + weight))
+
     def __call__(self, x: Array, mean: Array, variance: Array, disagreement: Array) -> Array:
         """`variance` is the members' own, and `disagreement` that of their means."""
         model = self._model
         if model.method != "auto" or model.kind == "count":
             return variance + disagreement
         wide = self._window(x)
-        surprise, weight = np.hsplit(wide @ self._errors, 2)
-        amplitude = (1 + surprise) / (1 + weight)
         narrow = _power(wide, 3)
-        if not model.stationary:
-            surprise, weight = np.hsplit(narrow @ self._errors, 2)
-            amplitude = (_BORROWED * amplitude + surprise) / (_BORROWED + weight)
+        amplitude = np.max([self._amplitude(errors, wide, narrow) for errors in self._errors], axis=0)
         variance = amplitude * variance + 2 * disagreement
         if model.history and model.history.scale:
             return np.asarray(model.history.inflation * variance)
@@ -78,8 +86,10 @@ class Calibration:
         total = known + 1e-6
         detail = around / total + ((mean * known - level) / total) ** 2
         factor = FLAT + (BUSY - FLAT) * detail / (detail + DETAIL_SHARE * variance + 1e-300)
+        # A climatology has taken the detail out of the mean, which then says nothing of flatness.
+        factor = np.maximum(factor, 1) if model.history else factor
         # That holds of what is left inside a cell whose mean is known, and not of the error in its mean.
-        return np.asarray(variance * (1 + exact / (known + 1e-3) * (factor - 1)))
+        return np.asarray(variance * (1 + exact / (known + 1e-3) * (factor - 1)) + model.nugget)
 
 
 def _power(window: Array, squarings: int) -> Array:
@@ -91,18 +101,40 @@ def _power(window: Array, squarings: int) -> Array:
 
 
 def with_nugget(model: Model, batches: Sequence[PatchBatch]) -> Model:
-    """Give individuals a variance of their own, which bags' means cannot show.
-
-    What the covariates leave unexplained is taken to vary inside bags, beside between them, as the covariates do.
-    """
-    if not model.columns.individuals or model.kind == "count" or model.stationary or model.history:
+    """Give units a variance of their own, which means cannot show and stations cannot tell from their noise."""
+    if model.kind == "count" or model.stationary or model.history:
         return model
+    if model.reading_variance:
+        return replace(model, nugget=_between_stations(model, batches))
+    return replace(model, nugget=_of_individuals(model, batches)) if model.columns.individuals else model
+
+
+def _between_stations(model: Model, batches: Sequence[PatchBatch]) -> float:
+    """A share of the stations' learned noise, which is less than the field's own variance at a hidden station."""
+    member, noise, found = model.members[0], model.reading_variance, []
+    own = sum(
+        scale
+        for scale, term in zip(member.process.noise_scales, model.error_terms, strict=True)
+        if model.sources[term.source].stations
+    )
+    for batch in batches:
+        covariance = member.covariance(batch.at, batch.source, batch.noise)[0]
+        for rows, _, variance, count in batch.groups[:4]:
+            if count > 0 and (stations := batch.source[rows] == len(model.sources) - 1).any():
+                precision = DenseFactor(covariance[np.ix_(rows, rows)] + np.diag(variance)).inverse.diagonal()
+                found.append(np.median((1 / precision - variance)[stations]) - own)
+    hidden = max(float(np.mean(found)), 0) if found else 0.0
+    return noise * hidden / (noise + hidden)
+
+
+def _of_individuals(model: Model, batches: Sequence[PatchBatch]) -> float:
+    """What the covariates leave unexplained is taken to vary inside bags, beside between them, as they do."""
     covariates = slice(model.columns.n_position, None)
     means = np.vstack([batch.at.apply(batch.at.points) for batch in batches])
     within, between = np.sum(model.scaling.within[covariates] ** 2), np.sum(means[:, covariates].var(axis=0))
     ratio = within / between if between else float(model.scaling.within.any())
     excess = [each for batch in batches for each in _unexplained(model, batch)]
-    return replace(model, nugget=INDIVIDUAL * float(ratio) * max(float(np.mean(excess)), 0)) if excess else model
+    return INDIVIDUAL * float(ratio) * max(float(np.mean(excess)), 0) if excess else 0.0
 
 
 def _unexplained(model: Model, batch: PatchBatch) -> list[float]:
