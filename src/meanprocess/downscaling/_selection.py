@@ -28,6 +28,8 @@ MOST_KEPT = 12
 # Without a position, covariates act together in ways that the screening misses, so this many are always kept.
 _KEPT_UNPLACED = 6
 _SLICES, _SLOPE_PATTERNS = 6, 8
+# With fewer cells than this, it is no news that they show no effect.
+_FEWEST_TO_TELL = 50
 # The residual's possible shapes: a kernel of position, and a nugget.
 _RESIDUALS = ((Matern32(0.6), 0.003), (Matern32(0.3), 0.01), (Matern12(0.6), 0.001), (Matern12(0.3), 0.5))
 # The slab: the prior variance of a slope over that of the residual, and of its variation over its own.
@@ -229,7 +231,7 @@ def selected(read: Callable[[Columns], list[Patch]], columns: Columns, spacing: 
     screening.search(usable, needed)
     kept = dict(sorted(screening.chosen.items()))
     if usable and not kept:
-        if not patches[0].units.past.shape[1]:
+        if smoothable and len(screening.places) >= _FEWEST_TO_TELL and not patches[0].units.past.shape[1]:
             warn(
                 f"The values show no sign of following {listing(columns.features[n].name for n in usable)} from one "
                 "place to the next, so the result is mostly interpolated, and it and its spread lack fine detail. If the "
