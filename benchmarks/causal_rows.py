@@ -89,6 +89,14 @@ def weighted(rng):
     return fitted(frame(z, t=t, y=_outcome(rng, z, t), w=np.where(z[1] > 0, 1, 5)), weights="w").contrast(1, 0), 1.0
 
 
+def sites(rng):
+    """The one confounder is a label with 60 values."""
+    site = rng.integers(60, size=300)
+    level = rng.normal(size=60)[site]
+    t = 1 * (rng.random(300) < expit(1.5 * level))
+    return fitted(pd.DataFrame({"z": pd.Categorical(site), "t": t, "y": rng.normal(t + 2 * level)})).contrast(1, 0), 1.0
+
+
 def _gappy(rng, missing):
     t = _treated(rng, z := covariates(rng, 600))
     table = frame(np.where(rng.random(z.shape) < 0.1, np.nan, z), t=t, y=_outcome(rng, z, t))
@@ -138,7 +146,7 @@ def trial_and_records(rng):
 
 def means(runs, only):
     print("The mean effect: bias, RMSE, mean sd, and coverage of the 90% interval")
-    cases = (plain, treated, weighted, blanks_modelled, blanks_dropped, risk_ratio, rate_ratio, trial_alone)
+    cases = (plain, treated, weighted, sites, blanks_modelled, blanks_dropped, risk_ratio, rate_ratio, trial_alone)
     for case in (*cases, trial_and_records):
         if case.__name__ in (only or [case.__name__]):
             found = [case(np.random.default_rng(seed)) for seed in range(runs)]
