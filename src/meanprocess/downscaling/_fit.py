@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from meanprocess._threads import thread_map
-from meanprocess._types import Array, Indices
+from meanprocess._types import Array, Indices, Mask
 from meanprocess.downscaling import _history, _published, _selection, _spread
 from meanprocess.downscaling._domain import Domain, Reading, compute, gather
 from meanprocess.downscaling._driver import MOST_EXACT_BAGS, WholeField, only
@@ -236,7 +236,7 @@ def _with_stations(
     points[:, :n_position] = sites.places
     points = sites.with_own_covariates(np.arange(len(points)), points, columns)
     # A station without its covariates may differ from the field as much as neighbours do from each other.
-    slack = np.append(np.zeros(first), np.isnan(points).any(axis=1))
+    slack = np.pad(np.isnan(points).any(axis=1).astype(np.float64), (first, 0))
     stations = replace(Units.in_cells(points, first + np.arange(len(points)), len(observed)), past=pasts)
     carried = Units.joined([stations, *(part[3].among(some, len(observed)) for some, part in parts)])
     return replace(observed, carried=carried, slack=observed.slack + slack)
@@ -261,7 +261,7 @@ def _patch_rows(problem: Problem, scene: Scene, count: int) -> list[Indices]:
     return [np.sort(ranked[start::count]) for start in range(count)]
 
 
-def _read_patch(observed: Observations, read: Array, reading: Reading) -> Units:
+def _read_patch(observed: Observations, read: Mask, reading: Reading) -> Units:
     units = reading()
     units = replace(only(units, read), past=units.past)
     units = units if observed.carried is None else Units.joined([units, only(observed.carried, ~read)])
@@ -269,11 +269,8 @@ def _read_patch(observed: Observations, read: Array, reading: Reading) -> Units:
 
 
 def _patches(model: Model, problem: Problem, columns: Columns) -> list[Patch]:
-    scenes, past, patches = (
-        [problem.scenes[each] for each in evenly(len(problem.scenes), PATCHES)],
-        bool(model.history),
-        [],
-    )
+    scenes, past = [problem.scenes[each] for each in evenly(len(problem.scenes), PATCHES)], bool(model.history)
+    patches: list[Patch] = []
     for scene in scenes:
         sets = _patch_rows(problem, scene, -(-PATCHES // len(scenes)))
         if problem.stations and scene.observations.carried is None:
@@ -291,7 +288,7 @@ def _patches(model: Model, problem: Problem, columns: Columns) -> list[Patch]:
     return patches
 
 
-def _patch_units(_: None, task: tuple[Observations, Array], reading: Reading) -> Units:
+def _patch_units(_: None, task: tuple[Observations, Mask], reading: Reading) -> Units:
     return _read_patch(*task, reading)
 
 
@@ -348,17 +345,14 @@ def _wild_readings(model: Model, residuals: Residuals) -> Array:
     observed = residuals.observations
     assert observed.carried
     # Unbent, so that a reading is judged as it stands.
-    model, layout = replace(model, link=Link(), sources=model.sources), tiled(observed, observed.seen)
-    field, surprise = (
-        Field(model, residuals, layout, observed.carried, None, np.float64),
-        np.zeros(observed.values.shape),
-    )
-    worst = np.zeros(surprise.shape, bool)
+    layout, n_slices = tiled(observed, observed.seen), residuals.level.size
+    field = Field(replace(model, link=Link()), residuals, layout, observed.carried, None, np.float64)
+    surprise, worst = np.zeros((len(observed), n_slices)), np.zeros((len(observed), n_slices), bool)
 
     def judge(number: int) -> None:
         tile = layout.tiles[number]
         own = layout.tile_of[tile.rows] == number
-        for slices in np.array_split(np.arange(surprise.shape[1]), -(-surprise.shape[1] // 64)):
+        for slices in np.array_split(np.arange(n_slices), -(-n_slices // 64)):
             miss, variance, _ = field.condition(tile, slices).leave_one_out()
             sizes, block = np.nan_to_num(np.abs(miss) / np.sqrt(variance)), np.ix_(tile.rows[own], slices)
             # A wild reading makes its neighbours look wrong too, but less so.

@@ -71,7 +71,7 @@ def _tempered(groups: list[Slices], biased: Mask) -> list[Slices]:
     """
     if not biased.any():
         return groups
-    say = min(1, max(np.count_nonzero(~biased), 1) / np.count_nonzero(biased))
+    say = min(1.0, max(int(np.sum(~biased)), 1) / int(biased.sum()))
     return groups + [
         Slices(rows[own], values[own], variance[own], (say - 1) * count)
         for rows, values, variance, count in groups
@@ -187,7 +187,7 @@ def average_risks(
     scores, members = zip(*thread_map(fit, choices), strict=True)
     weights = np.exp(np.subtract(scores, max(scores)))
     # Systematic resampling: a few members that keep the whole posterior's balance of flat and peaked risks.
-    ranks = np.lexsort([[choice[0] for choice in choices], [choice[1][0] for choice in choices]])
+    ranks = np.lexsort(np.transpose([(shape, spread) for shape, (spread, _), _ in choices]))
     marks = (np.arange(_MOST_RISK_MEMBERS) + 0.5) / _MOST_RISK_MEMBERS
     picked, times = np.unique(
         ranks[np.searchsorted(np.cumsum(weights[ranks]) / weights.sum(), marks)], return_counts=True

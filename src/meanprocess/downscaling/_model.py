@@ -54,13 +54,13 @@ def error_terms(sources: Sequence[Source], scaling: Scaling) -> list[ErrorTerm]:
 class Slices(NamedTuple):
     """Slices that see the same `rows` of a patch with the same known `variance`, and how many they count as.
 
-    A negative `count` takes their evidence away.
+    A negative `worth` takes their evidence away.
     """
 
     rows: Indices
     values: Array
     variance: Array
-    count: float
+    worth: float
 
 
 @dataclass(frozen=True, eq=False)

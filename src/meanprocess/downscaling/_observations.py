@@ -109,7 +109,8 @@ class Observations:
         if len(sources) == 1:
             return sources[0]
         numbered = [replace(each, source=each.source + number) for number, each in enumerate(sources)]
-        return cls(**{key: np.concatenate([getattr(each, key) for each in numbered]) for key in _BY_ROW})
+        stacked: dict[str, Any] = {key: np.concatenate([getattr(each, key) for each in numbered]) for key in _BY_ROW}
+        return cls(**stacked)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -253,7 +254,7 @@ def _moments(latent: Array, source: Indices, n_sources: int) -> tuple[Array, Arr
 
 
 def _first_known(figures: Array) -> Array:
-    return figures[np.isfinite(figures).argmax(axis=0), np.arange(figures.shape[1])]
+    return np.asarray(figures[np.isfinite(figures).argmax(axis=0), np.arange(figures.shape[1])])
 
 
 def aligned(sources: Sequence[Source], scenes: Sequence[tuple[Array, Indices]]) -> list[Source]:

@@ -48,7 +48,7 @@ class Marginals(NamedTuple):
 
 @dataclass(eq=False)
 class Group:
-    """Slices that see the same rows with the same error, and each member's posterior and known error variance for them."""
+    """Slices that see the same rows with the same error; and each member's posterior, and known error variance."""
 
     slices: Indices
     rows: Indices
@@ -297,7 +297,7 @@ class TilePosterior:
         means, variances = self.member_moments(points, crosses)
         mean, variance = (np.tensordot(self.model.shares, each, 1) for each in (means, variances))
         variance = self.calibration(points.x, mean, variance, np.tensordot(self.model.shares, (means - mean) ** 2, 1))
-        sources = self.model.members[0].biased if biases else []
+        sources = self.model.members[0].biased.tolist() if biases else []
         return Marginals(mean, variance, [self._bias(source, points.x, means) for source in sources])
 
     def _bias(self, source: int, x: Array, means: Array) -> Array:

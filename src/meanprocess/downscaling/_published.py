@@ -99,8 +99,8 @@ class Published:
         if self._deconditions:
             # Each value observes Σₐ Aₐⱼ μₐ, the covariates' embedding given its mediator, and that is not exact.
             operator = self._operator(regressions[0])
-            rows, columns = np.meshgrid(self.seen, self.bags, indexing="ij")
-            mix = sparse.csr_array((operator.ravel(), (rows.ravel(), columns.ravel())), (len(observed),) * 2)
+            places = np.repeat(self.seen, self.bags.size), np.tile(self.bags, self.seen.size)
+            mix = sparse.csr_array((operator.ravel(), places), (len(observed),) * 2)
             error = self._embedding_error(regressions[0], inner(process.kernel, self.sketch))[0]
             return replace(residuals, observations=replace(observed, mix=mix), variance=residuals.variance + error)
         if self.mediator:

@@ -234,8 +234,8 @@ def selected(read: Callable[[Columns], list[Patch]], columns: Columns, spacing: 
         if smoothable and len(screening.places) >= _FEWEST_TO_TELL and not patches[0].units.past.shape[1]:
             warn(
                 f"The values show no sign of following {listing(columns.features[n].name for n in usable)} from one "
-                "place to the next, so the result is mostly interpolated, and it and its spread lack fine detail. If the "
-                "source is too smooth to show an effect that is real, add stations or a history."
+                "place to the next, so the result is mostly interpolated, and it and its spread lack fine detail. If "
+                "the source is too smooth to show an effect that is real, add stations or a history."
             )
         # A user who brings a single covariate has reason to believe in it.
         return columns.with_features([columns.features[each] for each in usable] * (len(usable) == 1))
@@ -244,9 +244,9 @@ def selected(read: Callable[[Columns], list[Patch]], columns: Columns, spacing: 
         return columns.with_features(features)
 
     side = float(np.sqrt(np.median(np.concatenate([np.diff(patch.units.mass.indptr) for patch in patches]))))
-    forms = [{"width": width} for width in _FOOTPRINTS]
-    forms += [{"width": round(share * side, 1), "role": "surroundings"} for share in _SURROUNDINGS]
-    blurred = columns.with_features([each._replace(**form) for form in forms for each in features])
+    forms = [(width, "covariate") for width in _FOOTPRINTS]
+    forms += [(round(share * side, 1), "surroundings") for share in _SURROUNDINGS]
+    blurred = columns.with_features([each._replace(width=w, role=role) for w, role in forms for each in features])
     means, own = _means(read(blurred), lambda points: points), list(kept) * len(forms)
     # A footprint moves value across cells' edges, and leaves the bends as they are.
     further = [

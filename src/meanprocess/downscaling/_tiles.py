@@ -116,7 +116,8 @@ class _Neighbourhoods:
 
 def choose_patches(observed: Observations, count: int, size: int = PATCH_CELLS) -> list[Indices]:
     """Up to `count` compact groups of each source's rows, from all over; the first source's with the others' nearby."""
-    near, patches = _Neighbourhoods(observed), []
+    near = _Neighbourhoods(observed)
+    patches: list[Indices] = []
     # Where there are stations, all else is learned beside them.
     lead = len(near.sources) - 1 if observed.under is not None else 0
     for source in dict.fromkeys([lead, 0]):

@@ -50,5 +50,5 @@ def length_scale(kernel: Kernel, column: int) -> float:
             groups = factor._selection.columns or range(max(factor.length_scale.size, column + 1))
             for group, own in zip(groups, np.resize(factor.length_scale, len(groups)), strict=True):
                 if column in np.atleast_1d(group) and factor.variance / own > fastest:
-                    fastest, length = factor.variance / own, float(own)
+                    fastest, length = float(factor.variance / own), float(own)
     return length

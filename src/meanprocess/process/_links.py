@@ -116,7 +116,7 @@ class Exponential(Link):
         return np.exp(latent)
 
     def inverse(self, values: Array) -> Array:
-        return np.log(values.clip(min=1e-300))
+        return np.asarray(np.log(values.clip(min=1e-300)))
 
     def slope(self, latent: Array, std: Array | None = None) -> Array:
         return self.mean(latent, std)
