@@ -173,7 +173,7 @@ def _read(old: Any, new: Any, least_rows: int) -> list[_Column]:
         if alone := [name for name in frame.columns if name not in shared]:
             warn(f"Only {what} has the column {listing(alone)}, which is left out of the comparison.")
     both, _ = pool({"old": old[shared], "new": new[shared]}, allow_missing=True)
-    columns = [
+    columns: list[_Column] = [
         _Labels.of(column, len(old))
         if isinstance(column.dtype, pd.CategoricalDtype)
         else _Amounts.of(column, len(old), holds_times(old[name]) or holds_times(new[name]))
@@ -260,7 +260,7 @@ class _Column(ABC):
             scores = self._row_scores(kernels, centring[:, self.singled_out()], permutations)
         return permutations.verdict(scores, "MMD", least=least_of_samples(sizes)), scores[0]
 
-    def _row_scores(self, kernels: list[Array], singles: Array, permutations: Permutations) -> Array:
+    def _row_scores(self, kernels: Sequence[Array], singles: Array, permutations: Permutations) -> Array:
         """The scores under permutations of single rows, of shape (n_orders, n_kernels + n_singles).
 
         Each column of `singles` is the contrast of one bin with the others. Their scores go just before the last.
