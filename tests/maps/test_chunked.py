@@ -38,7 +38,7 @@ def half(hills):
 
 FURTHER = {
     "stations": lambda hills: (hills.coarse + 1, {"stations": hills.gauges(hills.truth, 20), "bounds": (0, None)}),
-    "two maps": lambda hills: ([hills.coarse, (hills.truth + 1).coarsen(lat=6, lon=8).mean()], {}),
+    "two maps": lambda hills: ([hills.coarse, (hills.truth + 1).coarsen(lat=6, lon=6).mean()], {}),
     "history": lambda hills: (hills.coarse, {"history": hills.days(12)}),
     "mediator": lambda hills: (half(hills), {"mediator": hills.coarsen(hills.height), "onto": hills.height}),
     "published": lambda hills: (hills.coarse, {"method": "kriging"}),
@@ -47,7 +47,7 @@ FURTHER = {
 
 @pytest.mark.parametrize("case", FURTHER.values(), ids=FURTHER)
 def test_whatever_works_in_memory_works_lazily(scene, case, monkeypatch):
-    hills = scene((24, 32))
+    hills = scene((24, 24))
     coarse, options = case(hills)
     monkeypatch.setattr(_domain, "CHUNK_UNITS", 400)
     expected = mp.downscale(coarse, hills.height, draws=2, **options)

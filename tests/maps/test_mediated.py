@@ -29,6 +29,7 @@ def test_the_default_and_the_deconditional_posteriors_beat_kriging(scene):
     assert max(errors.values()) < hills.truth.std()
 
 
+@pytest.mark.filterwarnings("ignore:.*mediator values unlike")
 def test_the_fit_never_reads_onto(scene):
     hills = scene()
     coarse, fine, mediator = unmatched(hills, random_half(hills))

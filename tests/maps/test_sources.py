@@ -131,11 +131,11 @@ def test_gaps_far_sites_and_other_units(network):
         model.condition(coarse, hills.height, stations=gauges.assign(tas=gauges.tas / 25.4))
 
 
-@pytest.mark.parametrize("slip", [8, 9999])
-def test_one_wild_reading_is_named_and_spoils_nothing(network, slip):
+@pytest.mark.parametrize(("slip", "where"), [(8, r"at station 10 \(time 2020-01-02\)"), (9999, "in rows 40")])
+def test_one_wild_reading_is_named_and_spoils_nothing(network, slip, where):
     hills, _, _, coarse, gauges, model = network
     wild = gauges.assign(tas=gauges.tas + slip * (gauges.index == 40))
-    with pytest.warns(mp.MeanprocessWarning, match=f"{wild.tas[40]:.7g}.*far from") as caught:
+    with pytest.warns(mp.MeanprocessWarning, match=f"{wild.tas[40]:.7g} {where}.*far from") as caught:
         result = mp.downscale(coarse, hills.height, stations=wild)
     assert len(caught) == 1
     assert abs(result.tas - model.predict().tas).max() < 0.35
@@ -219,5 +219,5 @@ def test_validation_hides_stations_and_compares_each_source_alone(network):
     assert 0.1 < report.rmse["meanprocess"] < 0.3 * report.rmse["product alone"]
     assert report.coverage_90["product alone"] < 0.3 < 0.7 < report.coverage_90["meanprocess"]
     assert "30 stations" in report.attrs["note"]
-    with pytest.raises(mp.InputError, match="needs 6, but there are 4"):
-        mp.validate(coarse, hills.height, stations=gauges[gauges.station < 4])
+    with pytest.raises(mp.InputError, match="needs 6, but there are 5"):
+        mp.validate(coarse, hills.height, stations=gauges[gauges.station < 5])

@@ -226,7 +226,7 @@ def _from_regions(
     if chosen is None:
         raise InputError(
             f"{role} is a table, whose columns may hold identifiers or the answer. Name its covariates "
-            f"(covariates= or --covariates; an empty list uses position alone) among {listing(columns)}."
+            f"(covariates= or --covariates) among {listing(columns)}. For position alone, give [] or --covariates ''."
         )
     for name in [*chosen, *labels, *([weights] if isinstance(weights, str) else [])]:
         if name not in columns:

@@ -62,7 +62,7 @@ class Measured:
         # With a mediator, a cell that sticks out is not matched by the part inside, and borrows its covariates.
         cut = (covered < WHOLE) & (mass > 0) & (not mediated)
         if not mediated:
-            _report_losses(coarse, values, kind, mass, covered, cut)
+            _report_losses(coarse, values, kind, mass, covered, cut & (not self.biased))
             values = np.where(mass[:, None] > 0, values, np.nan)
         # The part of a cut cell that is out of sight is taken to be like the part in sight.
         extent = mass / np.where(cut, covered.clip(min=1e-3), 1)

@@ -105,7 +105,8 @@ class Slices:
 
     def name(self, number: int) -> str:
         places = np.unravel_index(number, list(self.sizes.values())) if self.sizes else ()
-        return ", ".join(f"{dim} {self.steps(dim)[place]}" for dim, place in zip(self.sizes, places, strict=True))
+        steps = (f"{dim} {self.steps(dim)[place]}" for dim, place in zip(self.sizes, places, strict=True))
+        return ", ".join(step.removesuffix(" 00:00:00") for step in steps)
 
     @classmethod
     def of(cls, maps: Sequence[Coarse]) -> Slices:

@@ -173,7 +173,8 @@ def readings_table(given: Any, value: str | None, fine: Fine) -> tuple[Any, str]
         offered = [name for name in table.select_dtypes("number") if name not in placing]
         if len(offered) != 1:
             raise InputError(
-                f"Name the stations' column of readings (value= or --value), among {listing(offered or table)}."
+                f"Name the stations' column of readings (value= or --value), among {listing(offered or table)}. "
+                "If each station has a column, give a table of their places too (--places)."
             )
         value = str(offered[0])
     readings = as_numbers(table[value], f"Column {value!r} of stations")
@@ -192,13 +193,17 @@ def own_slices(table: Any) -> Slices:
 
 @dataclass(frozen=True, eq=False)
 class Stations:
-    """A row for each place, in the fine map's CRS. `values` has shape (n_places, n_slices)."""
+    """A row for each place, in the fine map's CRS. `values` has shape (n_places, n_slices).
+
+    `labels` has each place's entry in the column `station`, if there is one.
+    """
 
     x: Array
     y: Array
     covariates: dict[str, Array]
     values: Array
     slices: Slices
+    labels: list[Any]
 
     @classmethod
     def of(cls, table: Any, value: str, fine: Fine, slices: Slices) -> Stations:
@@ -227,18 +232,22 @@ class Stations:
         count = np.bincount(slots, minlength=size)
         means = np.bincount(slots, np.repeat(readings[used], numbers.shape[1]), size) / np.where(count, count, np.nan)
         own = {name: each[first] for name, each in covariates.items()}
-        return cls(x[first], y[first], own, means.reshape(first.size, -1), slices)
+        labels = table["station"].iloc[first].tolist() if "station" in table else []
+        return cls(x[first], y[first], own, means.reshape(first.size, -1), slices, labels)
 
     def within(self, bounds: tuple[float, float], name: str) -> Stations:
         return replace(self, values=checked_values(self.values, name, self.names, "mean", bounds, None)[0])
 
     def names(self, rows: Indices) -> str:
-        return listing(f"x={self.x[row]:.7g} y={self.y[row]:.7g}" for row in rows[:1000])
+        return listing(map(self._name, rows[:1000]))
+
+    def _name(self, row: int) -> str:
+        return f"station {self.labels[row]}" if self.labels else f"x={self.x[row]:.7g} y={self.y[row]:.7g}"
 
     def readings(self, rows: Indices, slices: Indices) -> str:
         """Name some readings for a message."""
         named = [
-            f"{self.values[row, each]:.7g} at x={self.x[row]:.7g} y={self.y[row]:.7g}"
+            f"{self.values[row, each]:.7g} at {self._name(row)}"
             + f" ({self.slices.name(each)})" * bool(self.slices.sizes)
             for row, each in zip(rows[:3], slices, strict=False)
         ]

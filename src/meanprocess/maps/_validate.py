@@ -100,7 +100,9 @@ def _at_stations(problem: MapProblem, data: Data, options: Options) -> pd.DataFr
         warnings.simplefilter("ignore", MeanprocessWarning)
         estimates: dict[str, tuple[Array, Array | None]] = {"meanprocess": hidden(data.coarse, data.history, True)}
         if data.coarse is not None:
-            estimates["product alone"] = hidden(data.coarse, data.history, False)
+            mean, std = hidden(data.coarse, data.history, False)
+            # A product that is already on the fine grid states no spread.
+            estimates["product alone"] = mean, std if np.nanmax(std) > 1e-6 * np.nanstd(mean) else None
             estimates["stations alone"] = hidden(None, None, True)
     compared = np.isfinite(np.sum([mean for mean, _ in estimates.values()], axis=0))
     report = scores(as_numbers(table[problem.name], "The readings"), estimates, compared)
