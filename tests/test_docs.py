@@ -46,7 +46,7 @@ def test_a_gallery_page_draws_the_pictures_that_it_shows(page, capsys):
     shutil.copytree(GALLERY / "data", "data")
     run(page)
     for covered in re.findall(r"inside the 90% interval ([\d.]+)$", capsys.readouterr().out, re.MULTILINE):
-        assert 0.7 < float(covered) < 0.97
+        assert 0.8 < float(covered) < 0.97
     shown = re.findall(r"!\[[^]]*\]\(([^)]+)\)", page.read_text(encoding="utf-8"))
     assert f"{page.stem}.png" in shown
     for name in shown:
