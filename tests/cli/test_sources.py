@@ -56,6 +56,12 @@ def test_stations_correct_a_biased_map_in_either_layout():
     np.testing.assert_allclose(written("warm.nc fine.nc --stations long.csv --encoding cp1252").tas, wide.tas)
 
 
+def test_a_product_that_misses_a_day_has_the_whole_miss_as_its_bias():
+    cells(TRUTH).where(TRUTH.time == DAYS[0], 0).to_netcdf("blind.nc")
+    result = written(f"blind.nc fine.nc {WIDE}")
+    assert abs(result.tas_bias + TRUTH)[1].mean() < 0.3
+
+
 def test_without_a_bias_the_map_is_reproduced_under_the_stations_name():
     result = written(f"warm.nc fine.nc {WIDE} --bias False --value air")
     np.testing.assert_allclose(cells(result.air), cells(TRUTH) + 2, atol=0.01)

@@ -182,7 +182,9 @@ class Field:
                 block, found = np.ix_(batch.units, slices), tile.marginals(batch.points, biases=True)
                 latent[block], variance[block] = batch.prior + level + scale * found.mean, found.variance
                 for source, bias, own in zip(model.members[0].biased, biases, found.biases, strict=True):
-                    bias[block] = tile.residuals.offsets[source] + scale * own
+                    missed = _missed(tile.residuals, source, model.link)
+                    learned = tile.residuals.offsets[source] + scale * own
+                    bias[block] = np.where(np.isnan(missed), learned, missed - latent[block])
                 for some, own in standard_errors(batch.points) if drawn else []:
                     errors[np.ix_(batch.units, slices[some])] = own
                 cross = tile.cross(model.members[0], batch.points.x) if changes else None
@@ -258,3 +260,12 @@ class Field:
                 shifts = constraint.shifts(by_cell[cells, each].astype(np.float64), own)
                 found[:, each] -= weights @ sparse.diags_array(slope[:, each]) @ constraint.shares @ shifts
         return found
+
+
+def _missed(residuals: Residuals, source: int, link: Link) -> Array:
+    """What a product read in each slice where it was set aside as flat, and so taught no bias; NaN in the others."""
+    own = residuals.observations.source == source
+    values = residuals.observations.values[own]
+    count = np.isfinite(values).sum(axis=0)
+    flat = link.inverse(link.inside(np.nansum(values, axis=0) / count.clip(min=1)))
+    return np.where((count > 0) & np.isnan(residuals.standard[own]).all(axis=0), flat, np.nan)
