@@ -80,13 +80,14 @@ def test_missing_pixels_and_cells(scene):
     cloud = (abs(hills.height.lat - 43) < 0.4) & (abs(hills.height.lon + 96) < 0.4)
     fine = xr.Dataset({"height": hills.height.where(~cloud), "other": scene(seed=1).height}).where(~sea)
     coarse = hills.coarsen(hills.truth.where(~sea))
+    known = mp.downscale(coarse, fine)
     coarse[4, 0] = np.nan
     result = mp.downscale(coarse, fine)
     assert (result.tas.isnull() == sea).all()
     assert abs(hills.coarsen(result.tas) - coarse).max() < 1e-8
     typical = result.tas_std.median()
     assert result.tas_std.where(cloud).min() > 1.5 * typical
-    assert result.tas_std[16:, :4].mean() > 1.5 * typical
+    assert result.tas_std[16:, :4].mean() > 1.5 * known.tas_std[16:, :4].mean()
 
 
 def test_constant_field_constant_covariate_and_single_cell(scene):

@@ -51,9 +51,11 @@ def test_sites_read_the_map_in_any_crs_and_at_their_own_height(scene):
 
 @pytest.mark.parametrize("options", [{}, {"noise": 0.3}, {"bounds": (13, None)}, {"kind": "total"}], ids=str)
 def test_the_exact_spread_of_regions_is_that_of_draws(scene, squares, options):
-    hills = scene((12, 16), crs=32618)
+    # Near a bound the covariance is linearised, and it takes more regions to show that it is usually right.
+    count = 8 if "bounds" in options else 4
+    hills = scene((3 * count, 3 * count), crs=32618)
     coarse = hills.coarsen(hills.truth.clip(*options.get("bounds", (0, None))))
-    model, regions = mp.MapModel(**options).fit(coarse, hills.height), squares(3000, 4)
+    model, regions = mp.MapModel(**options).fit(coarse, hills.height), squares(3000, count)
     exact, drawn = model.aggregate(regions), mp.aggregate(model.predict(draws=400), regions)
     np.testing.assert_allclose(exact.tas, drawn.tas)
     ratio = (exact.tas_std / drawn.tas_std)[drawn.tas_std > 0.3 * drawn.tas_std.median()]

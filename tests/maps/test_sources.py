@@ -135,7 +135,7 @@ def test_gaps_far_sites_and_other_units(network):
 def test_one_wild_reading_is_named_and_spoils_nothing(network, slip, where):
     hills, _, _, coarse, gauges, model = network
     wild = gauges.assign(tas=gauges.tas + slip * (gauges.index == 40))
-    with pytest.warns(mp.MeanprocessWarning, match=f"{wild.tas[40]:.7g} {where}.*far from") as caught:
+    with pytest.warns(mp.MeanprocessWarning, match=f"{wild.tas[40]:.7g}'? {where}.*far from") as caught:
         result = mp.downscale(coarse, hills.height, stations=wild)
     assert len(caught) == 1
     assert abs(result.tas - model.predict().tas).max() < 0.35
