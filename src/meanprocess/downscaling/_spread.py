@@ -25,7 +25,7 @@ _REACH = 3.0
 # How many values the narrow window borrows from the wide one.
 _BORROWED = 0.5
 # The variance's factor where the mean is flat, and where its detail is far above this share of the variance.
-FLAT, BUSY, DETAIL_SHARE = 0.3, 1.3, 0.35
+FLAT, BUSY, DETAIL_SHARE = 0.4, 1.6, 1.0
 # Individuals differ by this many times what their covariates suggest, since a slope between bags is not theirs.
 INDIVIDUAL = 3.0
 
