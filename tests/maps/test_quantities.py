@@ -143,8 +143,7 @@ def test_rain_has_dry_pixels_in_wet_cells_and_no_square_edges(scene):
     coarse = hills.coarsen(rain)
     result = mp.downscale(coarse, hills.height, bounds=(0, None), draws=30, quantiles=[0.05])
     wet = coarse.reindex_like(rain, method="nearest") > 0
-    # A limit that the manual states: on rain as smooth as this, draws are dry too often.
-    assert 0.7 < (result.rain_draws == 0).where(wet).mean() / (rain == 0).where(wet).mean() < 1.5
+    np.testing.assert_allclose((result.rain_draws == 0).where(wet).mean(), (rain == 0).where(wet).mean(), rtol=0.3)
     assert (result.rain_quantiles == 0).where(wet).mean() > (rain == 0).where(wet).mean()
     for dim, other in (("lat", "lon"), ("lon", "lat")):
         steps = abs(result.rain_draws.diff(dim)).mean(["draw", other]).to_numpy()
