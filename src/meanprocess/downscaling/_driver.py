@@ -21,7 +21,9 @@ from meanprocess.downscaling._model import Model
 from meanprocess.downscaling._observations import Observations, Residuals
 from meanprocess.downscaling._tiles import (
     CARRIED_DEPTH,
-    RINGS,
+    COUNT_VIEW,
+    QUICK_VIEW,
+    USUAL_VIEW,
     Layout,
     compact_groups,
     depth_for,
@@ -40,8 +42,8 @@ MOST_UNITS_IN_VIEW = 40_000_000
 MOST_EXACT_BAGS = 150
 # How many stand-ins there may be in all: to solve for exactly, and to project onto landmarks.
 _EXACT_POINTS, _PROJECTED_POINTS = 2000, 200_000
-# Counts say little each, so a tile looks at many more of them.
-_COUNT_RINGS = (*RINGS, (200, 0))
+# A map is large if it has more cells and more fine units than these.
+_MANY_CELLS, _MANY_UNITS = 500, 100_000
 _WHOLE_DEPTH = 14
 _SAMPLED_TILES = 8
 
@@ -107,7 +109,9 @@ class WholeField:
             return untiled(seen, _WHOLE_DEPTH)
         if not self.model.columns.position:
             return untiled(seen, depth_for(count, _EXACT_POINTS if count <= MOST_EXACT_BAGS else _PROJECTED_POINTS))
-        return tiled(self.observations, homes, _COUNT_RINGS if self.model.kind == "count" else RINGS)
+        large = count > _MANY_CELLS and self.domain.survey.homed.sum() > _MANY_UNITS
+        view = COUNT_VIEW if self.model.kind == "count" else QUICK_VIEW if large else USUAL_VIEW
+        return tiled(self.observations, homes, view)
 
     def of_slices(self, places: Indices) -> WholeField:
         record = self.record and self.record._replace(now=self.record.now[places])

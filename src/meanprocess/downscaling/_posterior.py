@@ -274,7 +274,7 @@ class TilePosterior:
             variances[number] = (prior + (member.process.noise_scales[0] if model.effects else 0))[:, None]
             for group in self.groups:
                 posterior, picked = group.posteriors[number], self.picked(cross, group)
-                explained = posterior.reduction @ picked
+                explained = posterior.reduction.astype(self.dtype, copy=False) @ picked.astype(self.dtype, copy=False)
                 mean, known = picked.T @ posterior.alpha, np.einsum("ij,ij->j", explained, explained)
                 if model.effects:
                     self._add_effects(member, posterior, group, points.bag, picked, mean, known)

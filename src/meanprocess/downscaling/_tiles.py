@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,12 +15,26 @@ from meanprocess.embeddings import halvings
 
 PATCHES = 4
 PATCH_CELLS = 110
-TILE_CELLS = 24
-# Outwards from a tile: how many more cells of each source a ring holds, and how often each is halved into stand-ins.
-OWN_DEPTH = 4
-RINGS = ((22, 3), (30, 2), (30, 1))
 CARRIED_DEPTH = 2
 _MOST_INSIDE = 1500
+
+
+class View(NamedTuple):
+    """A tile has up to so many `cells`, each halved `depth` times into stand-ins.
+
+    Outwards from it, each of the `rings` has a number of further cells of each source, and their depth.
+    """
+
+    cells: int = 24
+    depth: int = 4
+    rings: tuple[tuple[int, int], ...] = ((22, 3), (30, 2), (30, 1))
+
+
+USUAL_VIEW = View()
+# For large maps: a third less time, for under a percent more error.
+QUICK_VIEW = View(32, 3, ((24, 2), (56, 1)))
+# Counts say little each, so a tile looks at many more of them.
+COUNT_VIEW = View(rings=(*USUAL_VIEW.rings, (200, 0)))
 
 
 class Tile(NamedTuple):
@@ -134,12 +147,13 @@ def choose_patches(observed: Observations, count: int, size: int = PATCH_CELLS) 
     return patches
 
 
-def tiled(observed: Observations, homes: Mask, rings: Sequence[tuple[int, int]] = RINGS) -> Layout:
+def tiled(observed: Observations, homes: Mask, view: View = USUAL_VIEW) -> Layout:
     """Group the `homes` into tiles, each of which sees every source's observed rows in and around it."""
     centres, placed, near = observed.centres, np.flatnonzero(homes), _Neighbourhoods(observed)
     tile_of = np.full(len(centres), -1)
-    tile_of[placed] = compact_groups(centres[placed], TILE_CELLS)
-    reach, depths = np.cumsum([size for size, _ in rings]), np.array([OWN_DEPTH, *(depth for _, depth in rings)])
+    tile_of[placed] = compact_groups(centres[placed], view.cells)
+    sizes, depths = np.transpose([(0, view.depth), *view.rings])
+    reach = np.cumsum(sizes[1:])
     margin = 0.75 * spacing(centres[placed]) if (observed.seen & ~homes).any() else 0.0
     tiles: list[Tile] = []
     for group in members(tile_of[placed]):
@@ -148,7 +162,7 @@ def tiled(observed: Observations, homes: Mask, rings: Sequence[tuple[int, int]] 
         radius = float(np.linalg.norm(centres[own] - centre, axis=1).max()) + margin
         for source, rows in enumerate(near.sources):
             inside = min(near.count_within(source, centre, radius), _MOST_INSIDE) if margin else 0
-            nearest = near.nearest(source, centre, 2 * (TILE_CELLS + reach[-1]) + inside)
+            nearest = near.nearest(source, centre, 2 * (view.cells + reach[-1]) + inside)
             rows = np.union1d(nearest, own[observed.seen[own] & (observed.source[own] == observed.source[rows[0]])])
             gaps = cdist(centres[rows], centres[own]).min(axis=1)
             gaps[~homes[rows] & (gaps < margin)] = 0
