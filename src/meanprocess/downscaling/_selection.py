@@ -28,7 +28,7 @@ MOST_KEPT = 12
 # Without a position, covariates act together in ways that the screening misses, so this many are always kept.
 _KEPT_UNPLACED = 6
 _SLICES, _SLOPE_PATTERNS = 6, 8
-# With fewer cells than this, it is no news that they show no effect.
+# With fewer cells than this, it is no news that they show no effect, and a lone covariate is kept.
 _FEWEST_TO_TELL = 50
 # The residual's possible shapes: a kernel of position, and a nugget.
 _RESIDUALS = ((Matern32(0.6), 0.003), (Matern32(0.3), 0.01), (Matern12(0.6), 0.001), (Matern12(0.3), 0.5))
@@ -231,14 +231,14 @@ def selected(read: Callable[[Columns], list[Patch]], columns: Columns, spacing: 
     screening.search(usable, needed)
     kept = dict(sorted(screening.chosen.items()))
     if usable and not kept:
-        if smoothable and len(screening.places) >= _FEWEST_TO_TELL and not patches[0].units.past.shape[1]:
+        if len(screening.places) < _FEWEST_TO_TELL and len(usable) == 1:
+            return columns.with_features([columns.features[usable[0]]])
+        if len(screening.places) >= _FEWEST_TO_TELL and smoothable and not patches[0].units.past.shape[1]:
             warn(
                 f"The values show no sign of following {listing(columns.features[n].name for n in usable)} from one "
                 "place to the next, so the result is mostly interpolated, and it and its spread lack fine detail. If "
                 "the source is too smooth to show an effect that is real, add stations or a history."
             )
-        # A user who brings a single covariate has reason to believe in it.
-        return columns.with_features([columns.features[each] for each in usable] * (len(usable) == 1))
     features = [columns.features[each] for each in kept]
     if not (kept and smoothable):
         return columns.with_features(features)
