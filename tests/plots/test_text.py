@@ -2,6 +2,7 @@ import io
 import warnings
 
 import pytest
+import typer
 from matplotlib.figure import Figure
 
 from meanprocess.cli import main
@@ -19,12 +20,15 @@ def test_a_font_that_has_the_characters_is_found():
 
 
 def test_characters_that_no_font_has_are_one_warning(monkeypatch, capsys):
-    def draw(*_, **__):
+    app = typer.Typer()
+
+    @app.command()
+    def draw():
         figure = Figure()
         figure.suptitle("\U000f0001\U000f0002")
         figure.savefig(io.BytesIO())
 
-    monkeypatch.setattr("meanprocess.cli._app.app", draw)
+    monkeypatch.setattr("meanprocess.cli._app.app", app)
     assert main([]) == 0
     (said,) = capsys.readouterr().err.splitlines()
     assert said.startswith("warning: The picture shows boxes")

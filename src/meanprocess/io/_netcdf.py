@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import re
 from collections.abc import Callable, Hashable
@@ -94,10 +95,24 @@ def write_netcdf(result: xr.Dataset, path: Path) -> None:
     for each in every:
         each.attrs = {str(key): _storable(value) for key, value in each.attrs.items() if value is not None}
     if path.suffix.lower() == ".zarr":
-        even = {dim: max(sizes) for dim, sizes in result.unify_chunks().chunksizes.items()}
-        (result.chunk(even) if even else result).to_zarr(path, consolidated=False)
+        _write_zarr(result, path)
     else:
         result.to_netcdf(path, engine="netcdf4")
+
+
+def _write_zarr(result: xr.Dataset, path: Path) -> None:
+    from zarr.core.sync import sync
+
+    async def settle() -> None:
+        await asyncio.gather(*(asyncio.all_tasks() - {asyncio.current_task()}), return_exceptions=True)
+
+    even = {dim: max(sizes) for dim, sizes in result.unify_chunks().chunksizes.items()}
+    try:
+        (result.chunk(even) if even else result).to_zarr(path, consolidated=False)
+    except OSError:
+        # Zarr's other writes go on after one fails, and would bring the draft back once it is removed.
+        sync(settle())
+        raise
 
 
 def _storable(value: Any) -> Any:
