@@ -112,6 +112,22 @@ def test_data_that_do_not_suit_the_model_are_named(saved):
             model.condition(coarse, fine, **data)
 
 
+def test_a_bias_is_not_silently_carried_to_another_map_or_to_other_units(scene, tmp_path, recwarn):
+    hills = scene((12, 12))
+    wide, narrow = 1.2 * hills.coarse, hills.truth.coarsen(lat=2, lon=2).mean().rename("radar") + 1
+    mp.MapModel().fit([wide, narrow], hills.height, stations=hills.gauges(hills.truth, 12)).save(tmp_path / "m.json")
+    model = mp.MapModel.load(tmp_path / "m.json")
+    recwarn.clear()
+    model.condition([wide + 3, narrow.rename("tomorrow") + 3], hills.height)
+    assert not recwarn.list
+    with pytest.raises(mp.InputError, match=r"changed places, by their names.*'tas', 'radar'"):
+        model.condition([wide.rename("radar"), wide], hills.height)
+    with pytest.raises(mp.InputError, match="changed places, by their cells"):
+        model.condition([narrow.rename(None), wide.rename(None)], hills.height)
+    with pytest.warns(mp.MeanprocessWarning, match=r"'tas' is typically 2.*that its bias was learned from"):
+        model.condition([wide + 273.15, narrow], hills.height)
+
+
 def test_the_file_holds_none_of_the_data(scene, tmp_path):
     sizes = []
     for shape in ((12, 12), (40, 40)):

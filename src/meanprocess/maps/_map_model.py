@@ -189,7 +189,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         data = Data(coarse, fine, stations, saved.history if history is None else history, mediator)
         with threads(self.n_jobs):
             problem = read_problem(data, options, known)
-            saved.check(problem)
+            saved.check(problem, data)
             other._keep(problem, condition(saved.model, problem.problem), options)
         return other
 

@@ -6,6 +6,7 @@ import hashlib
 import json
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 import xarray as xr
 
 from meanprocess.downscaling import Model, model_from_plain, plain_model
-from meanprocess.errors import InputError, listing
+from meanprocess.errors import InputError, listing, warn
 from meanprocess.geo import Packing, grid_variables
 from meanprocess.io import Output, reading, staged
 from meanprocess.kernels import Kernel
@@ -24,17 +25,25 @@ from meanprocess.maps._result import as_dataset
 FORMAT = 1
 _KIND = "meanprocess model"
 _CONTENT = ("options", "units", "classes", "pixel", "model", "arrays")
+# Files may lack these.
+_OPTIONAL = ("spans",)
+# Values this many of the fitted ranges beyond it get a warning. Cells differ in size if their ratio passes the second.
+_FAR, _UNLIKE = 2.0, 1.3
 
 
 @dataclass(frozen=True, eq=False)
 class Saved:
-    """All that `condition` needs. `options` are the fit's, with the word "array" for any that held data."""
+    """All that `condition` needs. `options` are the fit's, with the word "array" for any that held data.
+
+    `spans` has each map's least and greatest value.
+    """
 
     model: Model
     known: Known
     options: dict[str, Any]
     units: str | None
     history: Any
+    spans: list[list[float]]
 
     @classmethod
     def of(cls, model: Model, problem: MapProblem, options: Options, data: Data, kernel: Kernel | None) -> Saved:
@@ -54,7 +63,9 @@ class Saved:
             "kernel": None if kernel is None else repr(kernel),
         }
         history = problem.past.variable.data if problem.past else None
-        return cls(model, replace(problem.known, sources=model.sources), record, problem.attrs.get("units"), history)
+        spans = [[float(end(each.values)) for end in (np.nanmin, np.nanmax)] for each in problem.maps]
+        known = replace(problem.known, sources=model.sources)
+        return cls(model, known, record, problem.attrs.get("units"), history, spans)
 
     def options_for(self, own: Options, weights: Any, noise: Any, mediator: Any) -> Options:
         """The fit's options, with the model's `own` for what it does not keep, and with what was given anew."""
@@ -73,7 +84,7 @@ class Saved:
             chosen[name] = self.options[name] if given is None else given
         return own._replace(**chosen)
 
-    def check(self, problem: MapProblem) -> None:
+    def check(self, problem: MapProblem, data: Data) -> None:
         if problem.problem.columns.n_position != self.model.columns.n_position:
             raise InputError(
                 "Only one of these maps and those of the fit has a CRS. Give them the same kind of coordinates."
@@ -81,6 +92,37 @@ class Saved:
         units, biased = problem.attrs.get("units"), self.model.history or len(self.model.sources) > 1
         if biased and units and self.units and units != self.units:
             raise InputError(f"coarse is in {units!r}, but the model learned its bias in {self.units!r}. Convert it.")
+        if len(problem.maps) > 1:
+            self._check_order(problem, data)
+        if data.stations is None and all(source.biased for source in self.model.sources[: len(problem.maps)]):
+            self._warn_of_other_levels(problem)
+
+    def _check_order(self, problem: MapProblem, data: Data) -> None:
+        """Each bias belongs to a place in the list. Names, or the sizes of cells, can show that two have changed."""
+        then, now = self.model.sources, problem.problem.sources
+        names = [each.name if isinstance(each, xr.DataArray) else None for each in data.coarse]
+        for one, other in permutations(range(len(names)), 2):
+            moved = names[one] == then[other].name != names[other]
+            if moved or (
+                then[one].spacing > _UNLIKE * then[other].spacing > 0
+                and now[other].spacing > _UNLIKE * now[one].spacing > 0
+            ):
+                fitted = listing(source.name for source in then[: len(names)])
+                raise InputError(
+                    f"Maps {one + 1} and {other + 1} of coarse seem to have changed places, by their "
+                    f"{'names' if moved else 'cells'}. Give them in the order of the fit: {fitted}."
+                )
+
+    def _warn_of_other_levels(self, problem: MapProblem) -> None:
+        """With nothing to check it, the learned gain is carried however far the values lie from those it came from."""
+        for coarse, (low, high) in zip(problem.maps, self.spans, strict=False):
+            typical = np.nanmedian(coarse.values)
+            if max(low - typical, typical - high) > _FAR * (high - low):
+                warn(
+                    f"{coarse.name!r} is typically {typical:.4g}, far outside the {low:.4g} to {high:.4g} that its "
+                    "bias was learned from, so the result may be off by much more than its spread. Check its units, "
+                    "or give stations."
+                )
 
     def write(self, path: Path) -> None:
         content = {
@@ -90,6 +132,7 @@ class Saved:
             "pixel": self.known.pixel,
             "model": plain_model(self.model),
             "arrays": None,
+            "spans": self.spans,
         }
         with staged(Output(path, (".json",))) as (draft,):
             assert draft
@@ -122,7 +165,7 @@ class Saved:
             history = arrays["history"]
             said = [arrays[name].to_numpy() for name in arrays.data_vars if name != "history"]
         known = Known(stored["classes"], stored["pixel"], model.sources, said)
-        return cls(model, known, stored["options"], stored["units"], history)
+        return cls(model, known, stored["options"], stored["units"], history, stored.get("spans", []))
 
 
 def _checked(path: Path) -> dict[str, Any]:
@@ -144,7 +187,7 @@ def _checked(path: Path) -> dict[str, Any]:
         )
     if lacking := [name for name in _CONTENT if name not in stored]:
         raise damaged(f"it lacks {listing(lacking)}")
-    if stored.get("sha256") != _digest({name: stored[name] for name in _CONTENT}):
+    if stored.get("sha256") != _digest({name: stored[name] for name in (*_CONTENT, *_OPTIONAL) if name in stored}):
         raise damaged("its content does not match its checksum")
     return stored
 
