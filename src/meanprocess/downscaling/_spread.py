@@ -86,8 +86,8 @@ class Calibration:
         total = known + 1e-6
         detail = around / total + ((mean * known - level) / total) ** 2
         factor = FLAT + (BUSY - FLAT) * detail / (detail + DETAIL_SHARE * variance + 1e-300)
-        # A climatology has taken the detail out of the mean, which then says nothing of flatness.
-        factor = np.maximum(factor, 1) if model.history else factor
+        # Beside a climatology or a biased source, a flat mean may only be one whose detail they have explained.
+        factor = np.maximum(factor, 1) if model.history or model.members[0].biased.size else factor
         # That holds of what is left inside a cell whose mean is known, and not of the error in its mean.
         return np.asarray(variance * (1 + exact / (known + 1e-3) * (factor - 1)) + model.nugget)
 
