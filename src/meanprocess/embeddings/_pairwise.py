@@ -46,12 +46,12 @@ def _blocks(a: Embeddings) -> Iterator[_Pieces]:
     else:
         rows = weights if isinstance(weights, sparse.csr_array) else sparse.csr_array(weights)
         starts, gather = rows.indptr.astype(np.intp), None
-        if np.diff(starts).max(initial=0) > 2 * _PIECE_POINTS:
+        if starts[-1] > 2 * _PIECE_POINTS and np.diff(starts).max() > 2 * _PIECE_POINTS:
             # Long bags are cut up, so that threads can share them and single precision can sum them.
             starts = np.union1d(starts, np.arange(0, starts[-1], _PIECE_POINTS))
             owner = np.searchsorted(rows.indptr, starts[:-1], side="right") - 1
             gather = sparse.csr_array((np.ones(owner.size), (owner, np.arange(owner.size))), (a.n_bags, owner.size))
-        yield _Pieces(a.points[rows.indices], rows.data, starts, gather)
+        yield _Pieces(a.points.take(rows.indices, axis=0), rows.data, starts, gather)
 
 
 def _pairs(a: Embeddings, b: Embeddings | None) -> list[tuple[_Pieces, _Pieces]]:
@@ -79,8 +79,8 @@ def _linear_products(expansion: Expansion, a: Embeddings, b: Embeddings) -> Arra
         return np.zeros((a.n_bags, b.n_bags))
     left = np.hstack(features) if a.weights is None else a.weights @ np.hstack(features)
     right = left if b is a else np.hstack(_bag_features(expansion, b))
-    # With one column NumPy's matmul leaves BLAS for a slow loop; dot does not.
-    return np.asarray(np.dot(left, right.T))
+    # With one column NumPy's matmul leaves BLAS for a slow loop; dot does not, but holds the interpreter lock longer.
+    return np.asarray(np.dot(left, right.T) if left.shape[1] == 1 else left @ right.T)
 
 
 def _flipped(a: Embeddings, b: Embeddings | None) -> bool:

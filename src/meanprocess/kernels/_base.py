@@ -261,13 +261,14 @@ class Selection:
             raise InputError(f"A kernel has {n_parameters} scales for {len(groups)} columns. Give one, or one each.")
         self._index = np.array([column for group in groups for column in group], dtype=np.intp)
         self._owner = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+        self._width = int(self._index.max(initial=-1)) + 1
 
     def take(self, x: Array) -> Array:
         if self.columns is None and (self._shared or x.shape[1] == self._index.size):
             return x
-        if self.columns is None or self._index.max(initial=-1) >= x.shape[1]:
+        if self.columns is None or self._width > x.shape[1]:
             raise InputError(
-                f"A kernel reads {self._index.max() + 1} columns, but the data have {x.shape[1]}. "
+                f"A kernel reads {self._width} columns, but the data have {x.shape[1]}. "
                 "Give it one scale, or one for each column."
             )
         return x[:, self._index]

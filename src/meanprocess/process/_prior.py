@@ -40,8 +40,8 @@ class Process:
 
     def condition(self, at: Embeddings, values: Array, noise: Noise, gram: Array | None = None) -> Posterior:
         """`gram` is the embeddings' covariance, where the caller has it already."""
-        factor = self._factor(at, noise, gram)
-        return Posterior(self.kernel, self.mean, at, factor.solve(self._residual(at, values)), factor.whitener)
+        whitener = self._factor(at, noise, gram).whitener
+        return Posterior(self.kernel, self.mean, at, whitener.T @ (whitener @ self._residual(at, values)), whitener)
 
     def evidence(self, at: Embeddings, values: Array, noise: Noise, count: float | None = None) -> tuple[float, Array]:
         """The log evidence −½ tr(S⁻¹ZZᵀ) − (`count`/2) log|2πS|, and its gradient in `theta`.
