@@ -32,13 +32,17 @@ from meanprocess.downscaling._questions import Sites, nearest_of
 from meanprocess.downscaling._tiles import CARRIED_DEPTH, PATCH_CELLS, PATCHES, choose_patches, depth_for, evenly, tiled
 from meanprocess.downscaling._units import Columns, Scaling, Units, cell_means
 from meanprocess.embeddings import choose_landmarks
-from meanprocess.errors import warn
+from meanprocess.errors import listing, warn
 from meanprocess.kernels import Kernel
 from meanprocess.process import Exponential, Link, Process, VariationalProcess, link_for
 
 _BAGS_A_PATCH, _COUNTS_A_PATCH, _LANDMARKS = 50, 300, 250
 # A reading is wild if the others miss it by this many standard deviations, and this many times the usual large miss.
 _WILD_SURPRISE, _WILD_RATIO = 5.0, 5.0
+# Short of feet to metres, and beyond what a gauge in a valley differs from its pixel.
+_OTHER_UNITS = 2.5
+# A code for a missing covariate misses the map's value by this many times what other stations do.
+_CODED = 20.0
 
 
 class Scene(NamedTuple):
@@ -90,7 +94,7 @@ class Problem:
 
 def fit(problem: Problem, method: str = "auto", kernel: Kernel | None = None) -> list[WholeField]:
     """A field for each scene. They share one model."""
-    problem = _with_past(problem)
+    problem = _with_past(_with_sound_covariates(problem))
     model = _unlearned(problem, method)
     if method != "auto":
         return _published_fields(model, problem, kernel, learned=False)
@@ -107,7 +111,7 @@ def fit(problem: Problem, method: str = "auto", kernel: Kernel | None = None) ->
 
 def condition(model: Model, problem: Problem) -> list[WholeField]:
     """The same, from a model that was learned before. Nothing is searched for."""
-    problem = _with_past(problem)
+    problem = _with_past(_with_sound_covariates(problem))
     if model.method != "auto":
         return _published_fields(model, problem, None, learned=True)
     return _fields(model, _without_wild_readings(model, _with_points(model, problem)[1]))
@@ -240,6 +244,36 @@ def _with_stations(
     stations = replace(Units.in_cells(points, first + np.arange(len(points)), len(observed)), past=pasts)
     carried = Units.joined([stations, *(part[3].among(some, len(observed)) for some, part in parts)])
     return replace(observed, carried=carried, slack=observed.slack + slack)
+
+
+def _with_sound_covariates(problem: Problem) -> Problem:
+    """Check the stations' own covariates against the map's, for codes such as −9999 and for other units."""
+    sites, columns, scene = problem.stations, problem.columns, problem.scenes[0]
+    if not (sites and sites.covariates):
+        return problem
+    carried = _with_stations(replace(problem, stations=replace(sites, covariates={})), scene, columns).carried
+    assert carried
+    sound, ranges = dict(sites.covariates), scene.domain.survey.ranges
+    for (name, *_), group in zip(columns.features, columns.groups, strict=True):
+        if name not in sound or name not in ranges:
+            continue
+        own, mapped, (low, high) = sound[name], carried.points[: len(sites.places), group], ranges[name]
+        if np.isnan(gap := np.abs(own - mapped)).all():
+            continue
+        if (coded := (gap > _CODED * np.nanmedian(gap)) & (np.abs(own - (low + high) / 2) > high - low)).any():
+            warn(
+                f"The stations' own {name!r} is {listing(f'{each:.7g}' for each in np.unique(own[coded]))} somewhere, "
+                f"far outside the map's {low:.4g} to {high:.4g}, which is used there. Correct it, or leave it blank."
+            )
+            own = sound[name] = np.where(coded, np.nan, own)
+        both = np.isfinite(own + mapped)
+        less, more = sorted(np.sum(each[both] ** 2) for each in (own, mapped))
+        if more > _OTHER_UNITS**2 * less:
+            warn(
+                f"The stations' own {name!r} is {own[both].mean():.4g} on average, where the map's is "
+                f"{mapped[both].mean():.4g}, as if in other units. If so, convert it, or drop the column."
+            )
+    return replace(problem, stations=replace(sites, covariates=sound))
 
 
 def _patch_rows(problem: Problem, scene: Scene, count: int) -> list[Indices]:

@@ -20,7 +20,7 @@ from meanprocess.geo import WGS84, Grid, as_numbers, is_regions, position, repro
 from meanprocess.io import station_table
 from meanprocess.maps._domain import Reader, pixel_width
 from meanprocess.maps._fine import Fine
-from meanprocess.maps._slices import Slices, places_of
+from meanprocess.maps._slices import Slices, are_dates, places_of
 
 MOST_READINGS = 200_000_000
 # A site takes the nearest unit within this many of their widths, as a gauge on a coast must.
@@ -210,6 +210,7 @@ class Stations:
         x, y = coordinates(table, fine, "stations")
         covariates, readings = own_covariates(table, fine, "stations"), as_numbers(table[value], "The readings")
         numbers, near = slices_of_rows(table, slices, "stations"), _inside(fine, x, y, 0.25)
+        _warn_of_other_hours(table, numbers[:, 0] >= 0, distinct_sites(x, y)[0], slices)
         if not near.all():
             named = listing(table.index[~near][:1000])
             warn(f"The stations in rows {named} have no place, or lie far outside {fine.role}, and are left out.")
@@ -252,6 +253,26 @@ class Stations:
             for row, each in zip(rows[:3], slices, strict=False)
         ]
         return ", ".join(named) + f" and {rows.size - 3:,} more like them" * (rows.size > 3)
+
+
+def _warn_of_other_hours(table: Any, matched: Mask, site: Indices, slices: Slices) -> None:
+    """Once any reading matches a daily map to the second, those at other times of its days are left out."""
+    dates = slices.dates()
+    if matched.all() or dates is None or "time" not in table or not are_dates(dates):
+        return
+    codes, times = pd.factorize(table["time"])
+    days = [date.strftime("%Y-%m-%d") for date in dates]
+    if len({*days}) < len(days) or not are_dates(times):
+        return
+    lost = ~matched & (codes >= 0) & pd.Index([time.strftime("%Y-%m-%d") for time in times]).isin(days)[codes]
+    # A map with a time of day may be a snapshot, which only needs one reading of each station.
+    if any(getattr(date, "hour", 0) for date in dates):
+        lost &= ~np.isin(site, site[matched])
+    if lost.any():
+        warn(
+            f"Rows {listing(table.index[lost][:1000])} of stations fall on the map's days but at other times, and are "
+            "left out. If the map holds daily values, give each station one reading a day, with no time of day."
+        )
 
 
 def check_units(readings: Array, beside: Array, name: str, units: tuple[str | None, str | None]) -> None:
