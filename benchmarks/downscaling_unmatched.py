@@ -30,7 +30,7 @@ if __name__ == "__main__":
     arguments, rows = parser.parse_args(), []
     warnings.simplefilter("ignore", mp.MeanprocessWarning)
     for name, (truth, covariates, side), mediator in cases(arguments.folder):
-        link = cell_means(mediator, side)
+        link = cell_means(mediator.reindex_like(truth), side)
         for seed in range(arguments.seeds):
             observed = np.random.default_rng(seed).permutation(link.size).reshape(link.shape) < link.size / 2
             coarse, fine = unmatched(truth, covariates, side, observed)

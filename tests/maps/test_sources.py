@@ -248,3 +248,8 @@ def test_validation_hides_stations_and_compares_each_source_alone(network):
     assert "30 stations" in report.attrs["note"]
     with pytest.raises(mp.InputError, match="needs 6, but there are 5"):
         mp.validate(coarse, hills.height, stations=gauges[gauges.station < 5])
+
+
+def test_a_map_that_repeats_another_does_not_narrow_the_spread(scene):
+    hills = scene((32, 32), crs=32618)
+    assert covered(mp.downscale([hills.coarse, hills.coarse], hills.height), hills.truth) > 0.85

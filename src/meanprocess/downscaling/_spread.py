@@ -45,9 +45,10 @@ class Calibration:
         weight = np.where(known, (1 - noise / variance).clip(0, 1) ** 2, 0)
         usual = model.history.surprise if model.history else 1.0
         errors = np.hstack([np.where(known, miss**2 / variance, 0) * weight / usual, weight]).astype(np.float32)
-        # A biased source may be calm only because it is smooth, so it can widen the spread but never narrow it.
-        biased = np.isin(self._source, model.members[0].biased)
-        self._errors = [errors, errors * ~biased[:, None]] if biased.any() else [errors]
+        # A biased map may be calm only because it is smooth, and two maps agree because one is made from the other.
+        # So where there is one, maps can widen the spread, and only stations can narrow it.
+        stations = np.array([source.stations for source in model.sources])[self._source]
+        self._errors = [errors, errors * stations[:, None]] if model.members[0].biased.size else [errors]
         cells = (known, known * observed.exact, known * detail, np.nan_to_num(residuals.standard))
         self._cells = np.hstack(cells).astype(np.float32)
 
@@ -79,7 +80,7 @@ class Calibration:
         amplitude = np.max([self._amplitude(errors, wide, narrow) for errors in self._errors], axis=0)
         variance = amplitude * variance + 2 * disagreement
         if model.history and model.history.scale:
-            return np.asarray(model.history.inflation * variance)
+            return np.asarray(model.history.inflation * variance + model.nugget)
         if model.columns.individuals or model.stationary:
             return np.asarray(variance + model.nugget)
         known, exact, around, level = np.hsplit(_power(narrow, 2) @ self._cells, 4)
@@ -102,11 +103,12 @@ def _power(window: Array, squarings: int) -> Array:
 
 def with_nugget(model: Model, batches: Sequence[PatchBatch]) -> Model:
     """Give units a variance of their own, which means cannot show and stations cannot tell from their noise."""
-    if model.kind == "count" or model.stationary or model.history:
+    if model.kind == "count" or model.stationary:
         return model
     if model.reading_variance:
         return replace(model, nugget=_between_stations(model, batches))
-    return replace(model, nugget=_of_individuals(model, batches)) if model.columns.individuals else model
+    individuals = model.columns.individuals and not model.history
+    return replace(model, nugget=_of_individuals(model, batches)) if individuals else model
 
 
 def _between_stations(model: Model, batches: Sequence[PatchBatch]) -> float:
@@ -124,6 +126,7 @@ def _between_stations(model: Model, batches: Sequence[PatchBatch]) -> float:
                 precision = DenseFactor(covariance[np.ix_(rows, rows)] + np.diag(variance)).inverse.diagonal()
                 found.append(np.median((1 / precision - variance)[stations]) - own)
     hidden = max(float(np.mean(found)), 0) if found else 0.0
+    hidden *= min(model.history.inflation, 1) if model.history else 1
     return noise * hidden / (noise + hidden)
 
 
