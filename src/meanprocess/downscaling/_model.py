@@ -106,7 +106,8 @@ class Member:
         covariance, signal = self.covariance(at, source, noise)
         evidence, slope, by_level = 0.0, np.zeros_like(signal), np.zeros(len(at))
         for rows, values, variance, count in groups:
-            share, block = np.sqrt(abs(count) / values.shape[1]), np.ix_(rows, rows)
+            share = np.sqrt(abs(count) / values.shape[1])
+            block = np.s_[:, :] if rows.size == len(at) else np.ix_(rows, rows)
             residual = share * (values - self.levels[source[rows], None])
             own, alpha, pull = normal_evidence(DenseFactor(covariance[block] + np.diag(variance)), residual, abs(count))
             evidence += np.sign(count) * own

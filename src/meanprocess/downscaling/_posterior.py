@@ -122,8 +122,10 @@ class TilePosterior:
 
     def _noise(self, member: Member, rows: Indices, known: Array) -> Noise:
         """That of the values once they are divided by their source's gain."""
-        terms = tuple(term[rows] if term.ndim == 1 else term[np.ix_(rows, rows)] for term in self._terms)
-        noise = Noise(known + LEAST_VARIANCE, terms).covariance(member.process.noise_scales, rows.size)
+        terms = self._terms
+        if rows.size < len(self.places):
+            terms = [term[rows] if term.ndim == 1 else term[np.ix_(rows, rows)] for term in terms]
+        noise = Noise(known + LEAST_VARIANCE, tuple(terms)).covariance(member.process.noise_scales, rows.size)
         gain = member.gains[self.residuals.observations.source[rows]]
         return Noise(noise / (gain**2 if noise.ndim == 1 else np.outer(gain, gain)))
 
@@ -310,7 +312,7 @@ class TilePosterior:
             gain, alpha = member.gains[source], np.zeros(self.residuals.standard.shape)
             for group in self.groups:
                 alpha[np.ix_(group.rows, group.slices)] = group.posteriors[number].alpha
-            smooth = sum(member.process.noise_scales[n] * cross @ alpha[own] for n, cross in crosses) / gain
+            smooth = sum(cross @ (member.process.noise_scales[n] * alpha[own]) for n, cross in crosses) / gain
             bias += share * (member.levels[source] + (gain - 1) * means[number] + smooth)
         return bias
 

@@ -168,7 +168,9 @@ def tiled(observed: Observations, homes: Mask, view: View = USUAL_VIEW) -> Layou
             gaps[~homes[rows] & (gaps < margin)] = 0
             ranks = np.minimum(np.count_nonzero(gaps == 0) + reach, rows.size) - 1
             ring = np.searchsorted(np.append(0, np.sort(gaps)[ranks] * (1 + 1e-6)), gaps)
-            found.append((rows[ring < depths.size], depths[ring[ring < depths.size]]))
+            # Where a source is dense inside the tile, its outermost ring would add little but time.
+            near_enough = ring < depths.size - (inside > view.cells and not homes[rows].any())
+            found.append((rows[near_enough], depths[ring[near_enough]]))
         rows, depth = map(np.concatenate, zip(*found, strict=True))
         cells = near.under(rows)
         tiles.append(Tile(np.append(rows, cells), np.append(depth, np.full(cells.size, CARRIED_DEPTH))))
