@@ -166,6 +166,9 @@ def staged(*outputs: Output, inputs: Iterable[Path | str | None] = ()) -> Iterat
                 message = message.replace(str(draft), str(path))
             error.args = (message,)
             raise
+        except BrokenPipeError:
+            # Whoever read the printed output has stopped, which is no fault of the disk.
+            raise
         except (OSError, RuntimeError) as error:
             # netCDF4 and pyogrio report a full disk as a RuntimeError.
             if not (isinstance(error, OSError) or "NetCDF" in str(error) or "pyogrio" in type(error).__module__):
