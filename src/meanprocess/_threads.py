@@ -64,7 +64,7 @@ def threads(n_jobs: int | None = None) -> Iterator[None]:
 
     An enclosing block's choice stands.
     """
-    count = 1 if n_jobs is None and _team.get() else thread_count(n_jobs)
+    count = thread_count(n_jobs)
     if _team.get():
         yield
         return

@@ -2,16 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from map_scores import covered, rmse
 
 import meanprocess as mp
-
-
-def rmse(error):
-    return float(np.sqrt((error**2).mean(skipna=False)))
-
-
-def covered(result, truth):
-    return float((abs(result.tas - truth) < 1.645 * result.tas_std).mean())
 
 
 @pytest.fixture(scope="module")

@@ -186,8 +186,7 @@ class Explanation:
             without.__dict__["layout"] = self.field.layout
             alone = np.count_nonzero(own) == np.isfinite(residuals.standard).sum()
             wider = np.inf if alone else np.nanmean(self._ask(self.sample.points, field=without)["_std"] ** 2)
-            terms = [n for n, term in enumerate(model.error_terms) if term.source == number and term.kernel is None]
-            learned = model.shares @ [sum(member.process.noise_scales[n] for n in terms) for member in model.members]
+            learned = model.shares @ model.learned_noise(number)
             noise = (residuals.variance + learned * observed.nugget[:, None]) * (residuals.scale * slope) ** 2
             suffix = bias_suffixes(model).get(number)
             bias = np.nanmean(found[suffix]) if suffix else 0.0

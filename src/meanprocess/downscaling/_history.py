@@ -91,12 +91,17 @@ def gap_variance(history: History, past: Array) -> Array:
     return np.where(count > 0, rare, history.lasting + history.passing)
 
 
+def _checked_units(units: Units) -> Indices:
+    """Some of those that have a home and a past, from all over."""
+    usable = np.flatnonzero((units.home >= 0) & np.isfinite(units.past).any(axis=1))
+    return usable[evenly(usable.size, _MOST_CHECKED_UNITS)]
+
+
 def _departures(patches: Sequence[Patch]) -> tuple[float, float]:
     """`History.lasting` and `History.passing`."""
     sums, counts = np.zeros(2), np.zeros(2)
     for units, residuals in patches:
-        usable = np.flatnonzero((units.home >= 0) & np.isfinite(units.past).any(axis=1))
-        some = usable[evenly(usable.size, _MOST_CHECKED_UNITS)]
+        some = _checked_units(units)
         departure = units.past[some] - residuals.observations.past_truth[units.home[some]].astype(np.float64)
         usual = np.nanmean(departure, axis=1, keepdims=True)
         sums += np.sum(usual**2), np.nansum((departure - usual) ** 2)
@@ -196,8 +201,7 @@ class _Trial:
     @classmethod
     def of(cls, model: Model, patch: Patch, batch: PatchBatch) -> _Trial:
         units, observed = patch.units, patch.residuals.observations
-        usable = np.flatnonzero((units.home >= 0) & np.isfinite(units.past).any(axis=1))
-        some = usable[evenly(usable.size, _MOST_CHECKED_UNITS)]
+        some = _checked_units(units)
         points, shares = model.scaling(units)[some], model.shares
         kernels = [member.process.kernel for member in model.members]
         errors = [batch.noise.covariance(member.process.noise_scales, len(observed)) for member in model.members]

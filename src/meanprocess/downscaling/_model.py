@@ -193,12 +193,17 @@ class Model:
         changes = [kernel.diag(steps) + kernel.diag(origin) - 2 * kernel(steps, origin)[:, 0] for kernel in kernels]
         return np.asarray((self.shares @ changes).clip(min=0))
 
+    def learned_noise(self, source: int) -> Array:
+        """For each member, the variance of a source's independent error, in standard units."""
+        terms = [n for n, term in enumerate(self.error_terms) if term.source == source and term.kernel is None]
+        return np.array([sum(member.process.noise_scales[n] for n in terms) for member in self.members], np.float64)
+
     @property
     def reading_variance(self) -> float:
         """That of a station's own error, in standard units. The rest of its learned noise is the nugget."""
-        terms = [n for n, term in enumerate(self.error_terms) if self.sources[term.source].stations]
-        learned = self.shares @ [sum(member.process.noise_scales[n] for n in terms) for member in self.members]
-        return max(float(learned) - self.nugget, 0)
+        if not self.sources[-1].stations:
+            return 0.0
+        return max(float(self.shares @ self.learned_noise(len(self.sources) - 1)) - self.nugget, 0)
 
     def unsupported(self, points: Array) -> Array:
         """For each point, from 0 to 1, how far its covariates lie outside those that were seen."""

@@ -114,15 +114,12 @@ def with_nugget(model: Model, batches: Sequence[PatchBatch]) -> Model:
 def _between_stations(model: Model, batches: Sequence[PatchBatch]) -> float:
     """A share of the stations' learned noise, which is less than the field's own variance at a hidden station."""
     member, noise, found = model.members[0], model.reading_variance, []
-    own = sum(
-        scale
-        for scale, term in zip(member.process.noise_scales, model.error_terms, strict=True)
-        if model.sources[term.source].stations
-    )
+    last = len(model.sources) - 1
+    own = model.learned_noise(last)[0]
     for batch in batches:
         covariance = member.covariance(batch.at, batch.source, batch.noise)[0]
         for rows, _, variance, count in batch.groups[:4]:
-            if count > 0 and (stations := batch.source[rows] == len(model.sources) - 1).any():
+            if count > 0 and (stations := batch.source[rows] == last).any():
                 precision = DenseFactor(covariance[np.ix_(rows, rows)] + np.diag(variance)).inverse.diagonal()
                 found.append(np.median((1 / precision - variance)[stations]) - own)
     hidden = max(float(np.mean(found)), 0) if found else 0.0

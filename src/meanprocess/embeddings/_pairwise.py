@@ -75,9 +75,9 @@ def _bag_features(expansion: Expansion, a: Embeddings) -> list[Array]:
 
 def _linear_products(expansion: Expansion, a: Embeddings, b: Embeddings) -> Array:
     """The linear terms' part of the bags' products."""
-    if not (features := expansion.features(a.points)):
+    if not (features := _bag_features(expansion, a)):
         return np.zeros((a.n_bags, b.n_bags))
-    left = np.hstack(features) if a.weights is None else a.weights @ np.hstack(features)
+    left = np.hstack(features)
     right = left if b is a else np.hstack(_bag_features(expansion, b))
     # With one column NumPy's matmul leaves BLAS for a slow loop; dot does not, but holds the interpreter lock longer.
     return np.asarray(np.dot(left, right.T) if left.shape[1] == 1 else left @ right.T)

@@ -53,6 +53,12 @@ class Grid(ABC):
         rows, columns = (np.arange(side.start, side.stop + 1.0) for side in window)
         return self.coordinates(rows[:, None], columns[None])
 
+    @property
+    def middle(self) -> Window:
+        """The one pixel that stands for all in size."""
+        rows, columns = (slice(size // 2, size // 2 + 1) for size in self.shape)
+        return rows, columns
+
     def positions(self, window: Window) -> Array:
         """Of shape (n_pixels, 2 or 3)."""
         places = position(*self.centres(window), self.crs, self.angular)

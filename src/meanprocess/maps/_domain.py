@@ -76,8 +76,7 @@ def pixel_width(support: Support) -> float:
     if not isinstance(support, Grid):
         places = support.positions(support.whole)
         return float(np.median(KDTree(places).query(places, [min(3, len(places))])[0])) or 1.0
-    rows, columns = (slice(size // 2, size // 2 + 1) for size in support.shape)
-    return float(np.sqrt(np.nan_to_num(support.areas((rows, columns))[0]))) or 1.0
+    return float(np.sqrt(np.nan_to_num(support.areas(support.middle)[0]))) or 1.0
 
 
 class Cells(NamedTuple):

@@ -137,8 +137,7 @@ def read_again(source: Any, known: Mapping[str, list[Any] | None], weights: Any,
 
 
 def _pixel_area(frame: Frame) -> float:
-    row, column = (size // 2 for size in frame.grid.shape)
-    return float(frame.grid.areas((slice(row, row + 1), slice(column, column + 1)))[0])
+    return float(frame.grid.areas(frame.grid.middle)[0])
 
 
 def read_mediator(given: Any, coarse: Any) -> Fine:

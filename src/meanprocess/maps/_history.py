@@ -102,8 +102,7 @@ class PastFields:
 
 def _width_ratio(past: Grid, fine: Grid) -> float:
     """That of their pixels, in the middle of `fine` if both reach it, since pixels shrink towards the poles."""
-    rows, columns = (slice(size // 2, size // 2 + 1) for size in fine.shape)
-    x, y = (each.ravel()[:1] for each in fine.corners((rows, columns)))
+    x, y = (each.ravel()[:1] for each in fine.corners(fine.middle))
     if (index := int(past.pixel_at(*reproject(x, y, fine.crs, past.crs))[0])) < 0:
         return pixel_width(past) / pixel_width(fine)
     rows, columns = (slice(at, at + 1) for at in divmod(index, past.shape[1]))

@@ -171,7 +171,7 @@ def _in_brackets(unit: str | None) -> str:
 
 
 def _step(problem: MapProblem, field: WholeField) -> str:
-    return problem.slices.name(int(field.slices[0])).replace(" 00:00:00", "")
+    return problem.slices.name(int(field.slices[0]))
 
 
 def _first_step(summary: Any, name: str) -> str:
