@@ -40,7 +40,7 @@ def _united_states(grids, names):
 
 
 def held_out(folder):
-    """No constant was chosen with an eye on these."""
+    """The seven that the manual reports. They help to choose the spread's constants, but never their own."""
     grids = folder / "grids"
     temperature, covariates, _ = cloud_top(grids)
     yield "cloud-top temperature", Case.of(covariates.assign(ttop=temperature), "ttop", ["orog", "land"], 18)
@@ -59,7 +59,7 @@ def held_out(folder):
 
 
 def training(folder):
-    """Other variables, places and sensors, on which the constants are chosen."""
+    """Other variables, places and sensors, on which the priors were chosen."""
     forecast = xr.load_dataset(folder / "grids" / "gfs_forecast.nc")
     yield "air temperature", Case.of(forecast, "t2m", ["orog", "land"], 6)
     yield "skin temperature", Case.of(forecast, "tsfc", ["orog", "land", "albedo_sfc", "clt"], 4)

@@ -36,7 +36,7 @@ def run(page):
     assert "mp" in names
 
 
-@with_examples(*sorted((ROOT / "docs").glob("*.md")))
+@with_examples(ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
 def test_a_page_runs_from_top_to_bottom(page):
     run(page)
 
