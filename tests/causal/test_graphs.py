@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from meanprocess import InputError, MeanprocessWarning, check_graph
-from meanprocess.causal._variables import Specification
 from meanprocess.causal.graphs import as_graph
 from meanprocess.causal.graphs._identify import identify
+from meanprocess.causal.studies import Specification
 
 DAGITTY = """dag {
 bb="-0.5,-0.5,0.5,0.5"

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from meanprocess import InputError
-from meanprocess.causal._published import thinned
+from meanprocess.causal.estimators._published import thinned
 from meanprocess.embeddings import Embeddings
 
 pytestmark = pytest.mark.filterwarnings("ignore::meanprocess.MeanprocessWarning")

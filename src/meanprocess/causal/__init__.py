@@ -1,8 +1,7 @@
 """Causal effects from one study, or from two. Internal: use the top-level names."""
 
-from meanprocess.causal._effect import Effect
 from meanprocess.causal._fusion import CausalFusion
-from meanprocess.causal._sensitivity import Sensitivity
+from meanprocess.causal.answers import Effect, Sensitivity
 from meanprocess.causal.graphs import as_graph, check_graph
 from meanprocess.causal.search import Best, InterventionSearch, optimize_intervention
 

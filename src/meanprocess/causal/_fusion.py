@@ -12,16 +12,24 @@ from sklearn.base import BaseEstimator
 
 from meanprocess._threads import threads
 from meanprocess._types import Seed
-from meanprocess.causal._analysis import POPULATIONS, Analysis
-from meanprocess.causal._effect import Answers, Effect, no_spread
-from meanprocess.causal._mixture import Estimand, Mixture, contrast_by
-from meanprocess.causal._published import METHODS
-from meanprocess.causal._sensitivity import Sensitivity, sensitivity
-from meanprocess.causal._studies import FAMILIES
-from meanprocess.causal._summary import SURROGACY_LEVEL, Summary, summarise
-from meanprocess.causal._treatment import Dose
-from meanprocess.causal._variables import Names, Specification, as_seed, in_order, joined, names, one_of
+from meanprocess.causal.answers import (
+    POPULATIONS,
+    SURROGACY_LEVEL,
+    Analysis,
+    Answers,
+    Effect,
+    Estimand,
+    Mixture,
+    Sensitivity,
+    Summary,
+    contrast_by,
+    no_spread,
+    sensitivity,
+    summarise,
+)
+from meanprocess.causal.estimators import METHODS
 from meanprocess.causal.graphs import Candidates, GraphLike
+from meanprocess.causal.studies import FAMILIES, Dose, Names, Specification, as_seed, in_order, joined, names, one_of
 from meanprocess.columns import as_frame
 from meanprocess.errors import InputError, listing, unknown, warn
 
@@ -339,7 +347,7 @@ class CausalFusion(BaseEstimator):  # type: ignore[misc]
 
     def plot(self, doses: Any = None, *, level: float = 0.9, ax: Axes | None = None) -> Axes:
         """Draw the curve with its band, and under it where each study has data. `ax` is a new figure's by default."""
-        from meanprocess.causal import _pictures
+        from meanprocess.causal.answers import _pictures
 
         fit = self._fitted
         with threads(self.n_jobs):
@@ -357,7 +365,7 @@ class CausalFusion(BaseEstimator):  # type: ignore[misc]
         ax: Axes | None = None,
     ) -> Axes:
         """Draw `effects` against the column `along`, with the mean effect in each tenth of it, or for each label."""
-        from meanprocess.causal import _pictures
+        from meanprocess.causal.answers import _pictures
 
         rows = self._rows(rows)
         if along not in rows:
@@ -368,7 +376,7 @@ class CausalFusion(BaseEstimator):  # type: ignore[misc]
 
     def plot_overlap(self, *, ax: Axes | None = None) -> Axes:
         """Draw the propensities in each arm, and the covariates' balance before and after weighting."""
-        from meanprocess.causal import _pictures
+        from meanprocess.causal.answers import _pictures
 
         with threads(self.n_jobs):
             return _pictures.overlap(self._fitted.mixture, ax)

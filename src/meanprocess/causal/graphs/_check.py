@@ -10,10 +10,9 @@ import pandas as pd
 
 from meanprocess._threads import threads
 from meanprocess._types import Array, Seed
-from meanprocess.causal._studies import usable_rows
-from meanprocess.causal._variables import Specification, as_seed, joined, names, one_of
 from meanprocess.causal.graphs._graph import CausalGraph, GraphLike, as_graph
 from meanprocess.causal.graphs._identify import identify
+from meanprocess.causal.studies import Specification, as_seed, joined, names, one_of, usable_rows
 from meanprocess.columns import Encoder, as_frame
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.significance import conditional_independence_test, independence_test

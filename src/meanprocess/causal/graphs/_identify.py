@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import networkx as nx
 
-from meanprocess.causal._variables import Specification, joined, names
 from meanprocess.causal.graphs._graph import CausalGraph, arrows
+from meanprocess.causal.studies import Specification, joined, names
 from meanprocess.errors import InputError, listing, unknown
 
 Nodes: TypeAlias = set[Any]

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import log_ndtr, logsumexp, ndtri, softmax
 
 from meanprocess._types import Array, Indices
-from meanprocess.causal._effect import Effect
+from meanprocess.causal.answers import Effect
 from meanprocess.linalg import DenseFactor
 from meanprocess.process import Normal, log_density
 

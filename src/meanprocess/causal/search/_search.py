@@ -10,11 +10,10 @@ import pandas as pd
 
 from meanprocess._threads import threads
 from meanprocess._types import Array, Indices, Seed
-from meanprocess.causal._effect import no_spread
 from meanprocess.causal._fusion import CausalFusion
-from meanprocess.causal._treatment import Dose, Factor, combinations
-from meanprocess.causal._variables import as_seed
+from meanprocess.causal.answers import no_spread
 from meanprocess.causal.search._belief import Belief, Results
+from meanprocess.causal.studies import Dose, Factor, as_seed, combinations
 from meanprocess.errors import InputError, listing, unknown
 from meanprocess.kernels import Matern52
 

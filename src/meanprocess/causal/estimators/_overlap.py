@@ -9,10 +9,8 @@ import pandas as pd
 from scipy.special import expit, ndtr
 
 from meanprocess._types import Array, Indices, Mask
-from meanprocess.causal._adjustment import ONE, smooth
-from meanprocess.causal._studies import Studies
-from meanprocess.causal._treatment import Factor, shown
-from meanprocess.causal._variables import Variables
+from meanprocess.causal.estimators._adjustment import ONE, smooth
+from meanprocess.causal.studies import Factor, Studies, Variables, shown
 from meanprocess.embeddings import Embeddings, even_rows
 from meanprocess.kernels import Linear
 from meanprocess.process import BERNOULLI, GAUSSIAN, Family, LandmarkPosterior, Sample, regress, stratified_rows

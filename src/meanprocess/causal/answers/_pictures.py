@@ -7,11 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from meanprocess._types import Array
-from meanprocess.causal._effect import Answers
-from meanprocess.causal._mixture import Estimand, Mixture, bands
-from meanprocess.causal._summary import title
-from meanprocess.causal._treatment import Dose, combinations, shown
-from meanprocess.causal._variables import joined
+from meanprocess.causal.answers._effect import Answers
+from meanprocess.causal.answers._mixture import Estimand, Mixture, bands
+from meanprocess.causal.answers._summary import title
+from meanprocess.causal.studies import Dose, combinations, joined, shown
 from meanprocess.columns import holds_labels, numbers
 from meanprocess.errors import InputError, listing
 from meanprocess.plots import _effect as plots

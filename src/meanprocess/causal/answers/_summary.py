@@ -5,10 +5,10 @@ import textwrap
 import numpy as np
 import pandas as pd
 
-from meanprocess.causal._analysis import Analysis, Borrowing
-from meanprocess.causal._effect import SOURCES, Answers, Effect
-from meanprocess.causal._mixture import Estimand, Mixture
-from meanprocess.causal._variables import Specification, joined
+from meanprocess.causal.answers._analysis import Analysis, Borrowing
+from meanprocess.causal.answers._effect import SOURCES, Answers, Effect
+from meanprocess.causal.answers._mixture import Estimand, Mixture
+from meanprocess.causal.studies import Specification, joined
 from meanprocess.process import GAUSSIAN, Normal
 
 SURROGACY_LEVEL = 0.05

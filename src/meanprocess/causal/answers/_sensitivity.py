@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from meanprocess._types import Array
-from meanprocess.causal._analysis import Analysis
-from meanprocess.causal._effect import Effect
-from meanprocess.causal._summary import paragraph
-from meanprocess.causal._treatment import Dose
-from meanprocess.causal._variables import Variables, joined
+from meanprocess.causal.answers._analysis import Analysis
+from meanprocess.causal.answers._effect import Effect
+from meanprocess.causal.answers._summary import paragraph
+from meanprocess.causal.studies import Dose, Variables, joined
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from meanprocess._types import Array, Indices, Matrix
-from meanprocess.causal._variables import Population, Study, Variables
+from meanprocess.causal.studies import Population, Study, Variables
 from meanprocess.embeddings import Embeddings, Nystroem, bag_weights, choose_landmarks, inner
 from meanprocess.kernels import Constant, Kernel, Linear, Matern52, Projected
 from meanprocess.linalg import eigen

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from meanprocess._types import Array, Indices
-from meanprocess.causal._imputation import NormalModel, imputed
-from meanprocess.causal._treatment import Factor, Treatment
-from meanprocess.causal._variables import IMPUTATIONS, Specification, Study, Variables
+from meanprocess.causal.studies._imputation import NormalModel, imputed
+from meanprocess.causal.studies._treatment import Factor, Treatment
+from meanprocess.causal.studies._variables import IMPUTATIONS, Specification, Study, Variables
 from meanprocess.columns import Encoder, holds_labels, label_codes, label_text, numbers, warn_of_wild, wild
 from meanprocess.errors import InputError, listing, unknown, warn
 from meanprocess.process import BERNOULLI, GAUSSIAN, POISSON, Family

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from meanprocess._types import Array
-from meanprocess.causal._variables import IMPUTATIONS, Variables
+from meanprocess.causal.studies._variables import IMPUTATIONS, Variables
 from meanprocess.linalg import DenseFactor
 
 _EM_STEPS, _EM_ROWS = 15, 20_000

@@ -9,13 +9,24 @@ import pandas as pd
 from scipy.stats import chi2
 
 from meanprocess._types import Array, Indices
-from meanprocess.causal._adjustment import Adjustment, Curve, Estimates, Moments, Response, crossed, known, outer
-from meanprocess.causal._mediation import ComposedCurve, ObservedRegion, SurrogateIndex, can_compose, mediator_grid
-from meanprocess.causal._overlap import Overlap
-from meanprocess.causal._published import published_curve
-from meanprocess.causal._studies import Studies
-from meanprocess.causal._treatment import Dose
-from meanprocess.causal._variables import Population, Specification, Study, Variables
+from meanprocess.causal.estimators import (
+    Adjustment,
+    ComposedCurve,
+    Curve,
+    Estimates,
+    Moments,
+    ObservedRegion,
+    Overlap,
+    Response,
+    SurrogateIndex,
+    can_compose,
+    crossed,
+    known,
+    mediator_grid,
+    outer,
+    published_curve,
+)
+from meanprocess.causal.studies import Dose, Population, Specification, Studies, Study, Variables
 from meanprocess.columns import numbers
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.process import GAUSSIAN, Family, Normal

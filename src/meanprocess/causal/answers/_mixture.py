@@ -9,11 +9,9 @@ import numpy as np
 import pandas as pd
 
 from meanprocess._types import Array
-from meanprocess.causal._analysis import Among, Analysis, Marginals
-from meanprocess.causal._effect import Answers
-from meanprocess.causal._studies import usable_rows
-from meanprocess.causal._treatment import Dose, Treatment
-from meanprocess.causal._variables import joined, names
+from meanprocess.causal.answers._analysis import Among, Analysis, Marginals
+from meanprocess.causal.answers._effect import Answers
+from meanprocess.causal.studies import Dose, Treatment, joined, names, usable_rows
 from meanprocess.columns import holds_labels
 from meanprocess.errors import InputError, MeanprocessWarning, listing, warn
 from meanprocess.process import GAUSSIAN, POISSON, Family

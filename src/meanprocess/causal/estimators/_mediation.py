@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from meanprocess._types import Array, Indices, Matrix
-from meanprocess.causal._adjustment import (
+from meanprocess.causal.estimators._adjustment import (
     ONE,
     Adjustment,
     Estimates,
@@ -16,7 +16,7 @@ from meanprocess.causal._adjustment import (
     smooth,
     with_propensity_slope,
 )
-from meanprocess.causal._variables import Population, Study
+from meanprocess.causal.studies import Population, Study
 from meanprocess.embeddings import Embeddings, Nystroem, choose_landmarks
 from meanprocess.kernels import Gaussian, Linear
 from meanprocess.process import GAUSSIAN, Family

@@ -9,10 +9,9 @@ import numpy as np
 from scipy.special import ndtr
 
 from meanprocess._types import Array, Mask
-from meanprocess.causal._adjustment import ONE, Curve, Moments, fit, known
-from meanprocess.causal._mediation import ObservedRegion
-from meanprocess.causal._studies import Studies
-from meanprocess.causal._variables import Population, Study, Variables
+from meanprocess.causal.estimators._adjustment import ONE, Curve, Moments, fit, known
+from meanprocess.causal.estimators._mediation import ObservedRegion
+from meanprocess.causal.studies import Population, Studies, Study, Variables
 from meanprocess.embeddings import Embeddings, choose_landmarks
 from meanprocess.errors import InputError
 from meanprocess.kernels import Constant, Gaussian, Kernel, NuclearDominant

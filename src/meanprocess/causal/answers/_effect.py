@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import ndtr
 
 from meanprocess._types import Array, Mask
-from meanprocess.causal._analysis import Marginals
+from meanprocess.causal.answers._analysis import Marginals
 from meanprocess.errors import InputError
 from meanprocess.process import GAUSSIAN, Family, Normal
 
