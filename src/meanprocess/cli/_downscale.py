@@ -11,7 +11,7 @@ from meanprocess.cli import _map_flags as shared
 from meanprocess.cli._cluster import dask_scheduler
 from meanprocess.cli._console import progress_bar
 from meanprocess.cli._map_inputs import Inputs
-from meanprocess.cli._map_outputs import model_output, save_picture, say_written
+from meanprocess.cli._map_outputs import save_picture, say_written
 from meanprocess.errors import InputError
 from meanprocess.io import PICTURES, Output, staged
 
@@ -74,7 +74,7 @@ def downscale(
             n_values = (2 + len(levels) + draws) * (1 + (inputs.kind == "count")) * _slice_count(data, inputs.value)
             outputs = map_output(output, like[0] if isinstance(like, list) else like, n_values), Output(plot, PICTURES)
             with (
-                staged(*outputs, model_output(save_model), inputs=inputs.paths) as (draft, sketch, model_draft),
+                staged(*outputs, inputs.model_output(save_model), inputs=inputs.paths) as (draft, sketch, model_draft),
                 progress_bar("Downscaling") as progress,
             ):
                 assert draft

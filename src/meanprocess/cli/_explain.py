@@ -7,7 +7,7 @@ from meanprocess.cli import _map_flags as shared
 from meanprocess.cli._cluster import dask_scheduler
 from meanprocess.cli._console import progress_bar
 from meanprocess.cli._map_inputs import Inputs
-from meanprocess.cli._map_outputs import model_output, save_picture, say_written
+from meanprocess.cli._map_outputs import save_picture, say_written
 from meanprocess.errors import InputError
 from meanprocess.io import PICTURES, TABLE_OUTPUTS, Output, staged
 
@@ -57,7 +57,7 @@ def explain(
     inputs = Inputs.of(context.params)
     if inputs.are_tables:
         raise InputError(f"explain takes maps, but {inputs.coarse[0].path} is a plain table. Give a grid or polygons.")
-    outputs = Output(output, TABLE_OUTPUTS), Output(plot, PICTURES), model_output(save_model)
+    outputs = Output(output, TABLE_OUTPUTS), Output(plot, PICTURES), inputs.model_output(save_model)
     with (
         dask_scheduler(chunks, scheduler, workers) as side,
         inputs.naming_files(),

@@ -14,7 +14,7 @@ import meanprocess
 from meanprocess.cli._console import note
 from meanprocess.cli._flags import listed, number
 from meanprocess.errors import InputError
-from meanprocess.io import Source
+from meanprocess.io import Output, Source
 
 if TYPE_CHECKING:
     from meanprocess import MapModel
@@ -103,8 +103,22 @@ class Inputs:
 
     @property
     def paths(self) -> list[Path]:
-        every = [*self.coarse, *self.fine, *self.onto, self.stations, self.places, self.history, self.model]
-        return [source.path for source in (*every, self.weights, self.mediator) if isinstance(source, Source)]
+        every = [*self.coarse, *self.fine, *self.onto, self.stations, self.places, self.history]
+        files = [source.path for source in (*every, self.weights, self.mediator) if isinstance(source, Source)]
+        return files + self._model_files
+
+    @property
+    def _model_files(self) -> list[Path]:
+        if self.model is None:
+            return []
+        from meanprocess.maps import model_files
+
+        return model_files(self.model.path)
+
+    def model_output(self, path: Path | None) -> Output:
+        from meanprocess.maps import model_output
+
+        return model_output(path, with_history=self.history is not None or len(self._model_files) > 1)
 
     @property
     def are_tables(self) -> bool:

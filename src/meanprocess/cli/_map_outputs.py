@@ -14,10 +14,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def model_output(path: Path | None) -> Output:
-    return Output(path, (".json",))
-
-
 def save_picture(figure: Figure, path: Path) -> None:
     with_fonts(figure).savefig(path, dpi=130, bbox_inches="tight")
 

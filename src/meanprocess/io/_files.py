@@ -6,15 +6,16 @@ import json
 import os
 import re
 import shutil
+import sqlite3
 import tempfile
 import zipfile
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from meanprocess.errors import InputError
+from meanprocess.errors import InputError, listing
 
 NETCDF = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5", ".he5")
 GEOTIFF = (".tif", ".tiff")
@@ -33,6 +34,7 @@ _SHEET = re.compile(r"(.*\.xls[xm]):(.+)", re.IGNORECASE)
 # A stale index or statistics file would be read with the new data.
 _STALE_SIDECARS = (".aux.xml", ".ovr", ".msk", "-wal", "-shm")
 _STALE_SHAPEFILE_PARTS = (".prj", ".qix", ".sbn", ".sbx")
+_SHAPEFILE_PARTS = (".shx", ".dbf", ".cpg", *_STALE_SHAPEFILE_PARTS)
 
 
 class Source(NamedTuple):
@@ -137,10 +139,36 @@ def plain(value: Any) -> Any:
 
 
 class Output(NamedTuple):
-    """A destination, or None if it was not asked for, and the suffixes that it may have."""
+    """A destination, or None if it was not asked for, and the suffixes that it may have.
+
+    `beside` has any files that are written with it, other than its format's own.
+    """
 
     path: Path | None
     suffixes: Collection[str]
+    beside: tuple[Path, ...] = ()
+
+
+def record_file(path: Path) -> Path:
+    """Where the record is kept, for a format that has no place for one."""
+    return path.with_name(f"{path.name}.json")
+
+
+def _files_of(path: Path) -> list[Path]:
+    """The file, and those beside it that its format reads and writes with it."""
+    suffix = path.suffix.lower()
+    parts = [path.with_suffix(part) for part in _SHAPEFILE_PARTS if suffix == ".shp"]
+    return [path, *parts, *[record_file(path)] * (suffix in (".shp", ".geojson", ".fgb"))]
+
+
+def _files_read(path: Path) -> list[Path]:
+    if path.suffix.lower() not in (".vrt", ".asc", ".bil", ".flt"):
+        return _files_of(path)
+    import rasterio
+
+    # A mosaic's tiles, or a header and a projection.
+    with reading(path), rasterio.open(path) as raster:
+        return [Path(name) for name in raster.files]
 
 
 @contextmanager
@@ -150,9 +178,9 @@ def staged(*outputs: Output, inputs: Iterable[Path | str | None] = ()) -> Iterat
     A destination that cannot be written is refused on entry, so do the work inside the block. Each draft has its final
     name in a temporary folder, because drivers read the name. Whatever else is written in that folder moves with it.
     """
-    taken = {Path(path).resolve() for path in inputs if path is not None}
+    taken = [file for path in inputs if path is not None for file in _files_read(Path(path))]
     with ExitStack() as stack:
-        drafts = [None if each.path is None else _draft(each.path, each.suffixes, taken, stack) for each in outputs]
+        drafts = [None if each.path is None else _draft(each, taken, stack) for each in outputs]
         moves = [(draft, each.path) for draft, each in zip(drafts, outputs, strict=True) if draft and each.path]
         try:
             yield drafts
@@ -187,15 +215,22 @@ def drafted(output: Output) -> Iterator[Path]:
         yield draft
 
 
-def _draft(path: Path, suffixes: Collection[str], taken: set[Path], stack: ExitStack) -> Path:
-    if path.suffix.lower() not in suffixes:
-        raise InputError(f"Cannot write {path}: give it one of the endings {', '.join(suffixes)}.")
+def _draft(output: Output, taken: list[Path], stack: ExitStack) -> Path:
+    path = output.path
+    assert path
+    if path.suffix.lower() not in output.suffixes:
+        raise InputError(f"Cannot write {path}: give it one of the endings {', '.join(output.suffixes)}.")
     try:
-        if any(each.is_relative_to(path.resolve()) for each in taken):
-            raise InputError(f"Cannot write {path}: it is also an input or another output. Choose another name.")
+        written = [*_files_of(path), *output.beside]
+        for file in written:
+            if any(_collide(file, other) for other in taken):
+                which = "it is" if file == path else f"{file.name}, which is written beside it, is"
+                raise InputError(f"Cannot write {path}: {which} also an input or another output. Choose another name.")
         if path.is_dir() and not _is_zarr(path):
             raise InputError(f"Cannot write {path}: it is a folder. Choose another name.")
-        taken.add(path.resolve())
+        if lost := _bystanders(path):
+            raise InputError(f"Cannot write {path}: {listing(lost)} would be lost. Give another name.")
+        taken += written
         folder = stack.enter_context(
             tempfile.TemporaryDirectory(prefix=".meanprocess-", dir=path.parent, ignore_cleanup_errors=True)
         )
@@ -204,6 +239,57 @@ def _draft(path: Path, suffixes: Collection[str], taken: set[Path], stack: ExitS
             f"Cannot write {path}: {error.strerror}. Choose a folder that exists and is writable."
         ) from error
     return Path(folder).resolve() / path.name
+
+
+def _collide(one: Path, other: Path) -> bool:
+    """Whether they are one file, under any link or letter case, or one is a store that holds the other."""
+    one, other = one.resolve(), other.resolve()
+    same = one.exists() and other.exists() and one.samefile(other)
+    return same or one.is_relative_to(other) or other.is_relative_to(one)
+
+
+def _bystanders(path: Path) -> list[str]:
+    """What writing here would destroy, beyond one earlier map or table: a container's other contents, by name."""
+    suffix = path.suffix.lower()
+    if suffix == ".shp" and not (path.exists() or path.with_suffix(".shx").exists()):
+        # With no shapefile there, these are a table of their own and a raster's projection.
+        return [part.name for part in (path.with_suffix(".dbf"), path.with_suffix(".prj")) if part.exists()]
+    if path.is_dir():
+        return _zarr_groups(path)
+    if path.is_file() and suffix == ".gpkg":
+        tables = _geopackage_tables(path)
+        return [] if list(tables.values()) == ["features"] else list(tables)
+    if suffix == ".xlsx" and zipfile.is_zipfile(path):
+        import openpyxl
+
+        with reading(path), closing(openpyxl.load_workbook(path, read_only=True)) as book:
+            return list(book.sheetnames) if len(book.sheetnames) > 1 else []
+    return []
+
+
+def _zarr_groups(store: Path) -> list[str]:
+    def is_group(folder: Path) -> bool:
+        described = folder / "zarr.json"
+        return (folder / ".zgroup").exists() or (
+            described.exists() and json.loads(described.read_bytes()).get("node_type") == "group"
+        )
+
+    with reading(store):
+        return sorted(folder.name for folder in store.iterdir() if folder.is_dir() and is_group(folder))
+
+
+def _geopackage_tables(path: Path) -> dict[str, str | None]:
+    """Each table of the user's, with its kind if it is registered. GDAL lists rasters and vectors only apart."""
+    query = """
+        SELECT name, data_type FROM sqlite_master LEFT JOIN gpkg_contents ON lower(name) = lower(table_name)
+        WHERE type IN ('table', 'view') AND (data_type IS NOT NULL OR NOT (
+            name GLOB 'gpkg*' OR name GLOB 'rtree_*' OR name GLOB 'sqlite_*'))
+    """
+    with path.open("rb") as file:
+        if file.read(6) != b"SQLite":
+            return {}
+    with reading(path), closing(sqlite3.connect(path)) as database:
+        return dict(database.execute(query))
 
 
 def _flush(folder: Path) -> None:

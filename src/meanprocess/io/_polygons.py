@@ -6,7 +6,6 @@ import json
 import re
 import tempfile
 import warnings
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from meanprocess.errors import InputError, listing, unknown, warn
-from meanprocess.io._files import FEATHER, PARQUET, RECORD, Source, read_record, record_text
+from meanprocess.io._files import FEATHER, PARQUET, RECORD, Source, read_record, record_file, record_text
 from meanprocess.io._table_writer import array_text, with_index, write_table
 
 _SHAPEFILE_NAME, _SHAPEFILE_COLUMNS = 10, 255
@@ -42,7 +41,7 @@ def read_polygons(source: Source) -> Any:
         raise InputError(f"{path} has these layers: {listing(layers) or 'none'}. Pick one, as {path}:LAYER.")
     if source.part is not None and source.part not in layers:
         raise unknown("layer", source.part, layers, str(path))
-    layer, beside = source.part or layers[0], _side_file(path)
+    layer, beside = source.part or layers[0], record_file(path)
     text = (pyogrio.read_info(path, layer=layer)["layer_metadata"] or {}).get(RECORD)
     record = read_record(text or (beside.read_text(encoding="utf-8") if beside.exists() else None), path)
     table = geopandas.read_file(path, layer=layer)
@@ -53,10 +52,6 @@ def _has_promised_length(shapefile: Path) -> bool:
     """GDAL gives rows with no geometry past the end."""
     with shapefile.open("rb") as file:
         return 2 * int.from_bytes(file.read(28)[24:]) <= shapefile.stat().st_size
-
-
-def _side_file(path: Path) -> Path:
-    return path.with_name(f"{path.name}.json")
 
 
 def _restored(table: Any, record: dict[str, Any]) -> Any:
@@ -118,12 +113,6 @@ def _arrays(column: pd.Series) -> pd.Series:
 
 def check_polygons(like: Any, path: Path, n_values: int) -> None:
     """With work still to do, try the format on one row, since each refuses other things."""
-    if path.suffix.lower() == ".gpkg" and path.is_file():
-        import pyogrio
-
-        with suppress(RuntimeError):
-            if len(layers := [name for name, geometry in pyogrio.list_layers(path) if geometry]) > 1:
-                raise InputError(f"Cannot write {path}: its layers {listing(layers)} would be lost. Give another name.")
     if not n_values:
         return
     if path.suffix.lower() == ".shp":
@@ -170,7 +159,7 @@ def write_polygons(result: Any, path: Path) -> None:
         reserved = re.match(r"gpkg|sqlite_|rtree_|\W", path.stem, re.IGNORECASE)
         options |= {"layer": "layer_" * bool(reserved) + path.stem, "layer_metadata": {RECORD: record_text(record)}}
     else:
-        _side_file(path).write_text(record_text(record, indent=1), encoding="utf-8")
+        record_file(path).write_text(record_text(record, indent=1), encoding="utf-8")
     with warnings.catch_warnings(action="ignore"):  # What a format loses is found by reading it back.
         table.to_file(path, **options)
         stored = _read_back(table, path)

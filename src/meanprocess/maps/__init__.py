@@ -2,5 +2,6 @@
 
 from meanprocess.maps._exceedance import exceedance_map
 from meanprocess.maps._picture import result_picture, summary_picture
+from meanprocess.maps._saved import model_files, model_output
 
-__all__ = ["exceedance_map", "result_picture", "summary_picture"]
+__all__ = ["exceedance_map", "model_files", "model_output", "result_picture", "summary_picture"]

@@ -190,6 +190,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         with threads(self.n_jobs):
             problem = read_problem(data, options, known)
             saved.check(problem, data)
+            other._saved = saved.in_use(problem, options, data)
             other._keep(problem, condition(saved.model, problem.problem), options)
         return other
 
@@ -204,7 +205,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         """A saved model, ready for `condition`."""
         saved = _saved.Saved.read(Path(path))
         names = ("value", "covariates", "labels", "kind", "bounds", "bias", "extrapolate", "method")
-        data = {name: each for name in ("weights", "noise") if (each := saved.options[name]) != "array"}
+        data = {name: saved.options[name] for name in ("weights", "noise") if name not in saved.unkept}
         model = cls(**{name: saved.options[name] for name in names}, **data)
         model._saved = saved
         return model

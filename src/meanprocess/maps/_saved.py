@@ -26,7 +26,7 @@ FORMAT = 1
 _KIND = "meanprocess model"
 _CONTENT = ("options", "units", "classes", "pixel", "model", "arrays")
 # Files may lack these.
-_OPTIONAL = ("spans",)
+_OPTIONAL = ("spans", "unkept")
 # Values this many of the fitted ranges beyond it get a warning. Cells differ in size if their ratio passes the second.
 _FAR, _UNLIKE = 2.0, 1.3
 
@@ -35,7 +35,8 @@ _FAR, _UNLIKE = 2.0, 1.3
 class Saved:
     """All that `condition` needs. `options` are the fit's, with the word "array" for any that held data.
 
-    `spans` has each map's least and greatest value.
+    `spans` has each map's least and greatest value. `unkept` names the options that held data, since a column may be
+    called "array" too.
     """
 
     model: Model
@@ -44,6 +45,7 @@ class Saved:
     units: str | None
     history: Any
     spans: list[list[float]]
+    unkept: list[str]
 
     @classmethod
     def of(cls, model: Model, problem: MapProblem, options: Options, data: Data, kernel: Kernel | None) -> Saved:
@@ -65,7 +67,15 @@ class Saved:
         history = problem.past.variable.data if problem.past else None
         spans = [[float(end(each.values)) for end in (np.nanmin, np.nanmax)] for each in problem.maps]
         known = replace(problem.known, sources=model.sources)
-        return cls(model, known, record, problem.attrs.get("units"), history, spans)
+        return cls(model, known, record, problem.attrs.get("units"), history, spans, _unkept(options, data))
+
+    def in_use(self, problem: MapProblem, options: Options, data: Data) -> Saved:
+        """With the history, weights and noise that `condition` was given in place of the fit's."""
+        listed = isinstance(data.coarse, list | tuple)
+        record = self.options | {"weights": _recorded(options.weights), "noise": _recorded(options.noise, listed)}
+        history = problem.past.variable.data if problem.past else None
+        known = replace(self.known, said=problem.known.said)
+        return replace(self, options=record, history=history, known=known, unkept=_unkept(options, data))
 
     def options_for(self, own: Options, weights: Any, noise: Any, mediator: Any) -> Options:
         """The fit's options, with the model's `own` for what it does not keep, and with what was given anew."""
@@ -75,9 +85,9 @@ class Saved:
             )
         chosen = {name: self.options[name] for name in ("value", "kind", "bounds", "method", "bias")}
         for name, given in (("weights", weights), ("noise", noise)):
-            if given is None and self.options[name] == "array":
+            if given is None and name in self.unkept:
                 given = getattr(own, name)
-                if _recorded(given, listed=True) != "array":
+                if not _holds_data(given, listed=True):
                     raise InputError(
                         f"The model was fitted with {name} as an array, which it does not keep. Give {name} again."
                     )
@@ -133,8 +143,9 @@ class Saved:
             "model": plain_model(self.model),
             "arrays": None,
             "spans": self.spans,
+            "unkept": self.unkept,
         }
-        with staged(Output(path, (".json",))) as (draft,):
+        with staged(model_output(path, self.history is not None)) as (draft,):
             assert draft
             if self.history is not None:
                 self._arrays().to_netcdf(_beside(draft))
@@ -165,7 +176,29 @@ class Saved:
             history = arrays["history"]
             said = [arrays[name].to_numpy() for name in arrays.data_vars if name != "history"]
         known = Known(stored["classes"], stored["pixel"], model.sources, said)
-        return cls(model, known, stored["options"], stored["units"], history, stored.get("spans", []))
+        options = stored["options"]
+        unkept = stored.get("unkept", [name for name in ("weights", "noise") if options[name] == "array"])
+        return cls(model, known, options, stored["units"], history, stored.get("spans", []), unkept)
+
+
+def model_output(path: Path | None, with_history: bool) -> Output:
+    """For `staged`. The user did not name the history's file, so only an earlier model's may be replaced."""
+    if path is None or not with_history:
+        return Output(path, (".json",))
+    if _beside(path).exists():
+        with reading(_beside(path)), xr.open_dataset(_beside(path), decode_coords="all", decode_times=False) as earlier:
+            is_ours = {str(name) for name in earlier.data_vars if not str(name).startswith("said_")} == {"history"}
+        if not is_ours:
+            raise InputError(
+                f"Cannot write {path}: its history would replace {_beside(path)}, which no model wrote. "
+                "Choose another name."
+            )
+    return Output(path, (".json",), (_beside(path),))
+
+
+def model_files(path: Path) -> list[Path]:
+    """The files of a saved model."""
+    return [path, *[_beside(path)] * _beside(path).exists()]
 
 
 def _checked(path: Path) -> dict[str, Any]:
@@ -205,10 +238,20 @@ def _file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _recorded(option: Any, listed: bool = False) -> Any:
-    if option is None or isinstance(option, str | bool):
-        return option
+def _holds_data(option: Any, listed: bool = False) -> bool:
     if listed and isinstance(option, list | tuple):
-        found = [_recorded(each) for each in option]
-        return "array" if "array" in found else found
-    return "array" if isinstance(option, xr.Dataset | list | tuple) or np.ndim(option) else float(option)
+        return any(map(_holds_data, option))
+    return isinstance(option, xr.Dataset | list | tuple) or np.ndim(option) > 0
+
+
+def _unkept(options: Options, data: Data) -> list[str]:
+    listed = isinstance(data.coarse, list | tuple)
+    return ["weights"] * _holds_data(options.weights) + ["noise"] * _holds_data(options.noise, listed)
+
+
+def _recorded(option: Any, listed: bool = False) -> Any:
+    if _holds_data(option, listed):
+        return "array"
+    if isinstance(option, list | tuple):
+        return [_recorded(each) for each in option]
+    return option if option is None or isinstance(option, str | bool) else float(option)
