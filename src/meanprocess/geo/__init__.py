@@ -4,14 +4,17 @@ from meanprocess.geo._frame import Frame, Variable, finest, grid_variables, is_m
 from meanprocess.geo._globe import WGS84, move_shapes, position, reproject, turns, wrapped
 from meanprocess.geo._grid import Grid, StraightGrid, Window
 from meanprocess.geo._overlap import Overlap, Support, no_overlap, overlap, spots, with_known_width
-from meanprocess.geo._packing import Packing, alpha_band, check_length
+from meanprocess.geo._packing import OnDisk, Packing, alpha_band, check_length
 from meanprocess.geo._regions import Regions, as_numbers, is_regions
 from meanprocess.geo._resample import classes_in, onto_frame
+from meanprocess.geo._units import Conversion, conversion, is_unit
 
 __all__ = [
     "WGS84",
+    "Conversion",
     "Frame",
     "Grid",
+    "OnDisk",
     "Overlap",
     "Packing",
     "Regions",
@@ -23,10 +26,12 @@ __all__ = [
     "as_numbers",
     "check_length",
     "classes_in",
+    "conversion",
     "finest",
     "grid_variables",
     "is_mapping",
     "is_regions",
+    "is_unit",
     "move_shapes",
     "no_overlap",
     "onto_frame",

@@ -21,7 +21,8 @@ from meanprocess._types import Array, Indices
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.geo._globe import WGS84, wrapped
 from meanprocess.geo._grid import CurvedGrid, Grid, StraightGrid
-from meanprocess.geo._packing import check_length, without_alpha
+from meanprocess.geo._packing import check_length, with_bands_unpacked, without_alpha
+from meanprocess.geo._units import conversion
 
 Axes: TypeAlias = tuple[xr.DataArray, xr.DataArray]
 
@@ -33,12 +34,6 @@ _NAMES = {
     "grid_longitude": r"rlon|grid_longitude",
     "Y": r"yc?|northing|projection_y_coordinate",
     "X": r"xc?|easting|projection_x_coordinate",
-}
-_METRES = {
-    r"m|met(er|re)s?": 1.0,
-    r"km|kilomet(er|re)s?": 1e3,
-    r"(international )?(ft|foot|feet)": 0.3048,
-    r"us (survey )?(ft|foot|feet)|(ft|foot|feet) ?us": 1200 / 3937,
 }
 _FALSE_ORIGIN = ("false_northing", "false_easting")
 _HALF_THE_GLOBE = 2e7
@@ -57,7 +52,7 @@ class Frame:
     layout
         The two names in the user's order.
     coords
-        The user's coordinates of the grid, with its `mapping` variable if it has one.
+        The user's coordinates of the grid, with their bounds and its `mapping` variable if it has them.
     axes
         The names of the coordinates that give y and x.
     unit
@@ -105,7 +100,7 @@ def grid_variables(source: Any, role: str, *, bands: Hashable | None = "band") -
     for path in {data.encoding.get("source") for data in arrays} - {None}:
         check_length(Path(str(path)))
     if isinstance(source, xr.DataArray):
-        data = _without_repeated_mesh(without_alpha(source), role)
+        data = _without_repeated_mesh(without_alpha(with_bands_unpacked(source)), role)
         return _split("value" if data.name is None else str(data.name), Variable(data, frame_of(data, role)), bands)
     source, found, refusals = _without_repeated_mesh(with_coordinates(source), role), {}, []
     frames: dict[Hashable, Frame] = {}
@@ -113,7 +108,7 @@ def grid_variables(source: Any, role: str, *, bands: Hashable | None = "band") -
         try:
             if (key := (data.dims, _named(data, "grid_mapping"))) not in frames:
                 frames[key] = frame_of(data, role, source)
-            found.update(_split(str(name), Variable(data, frames[key]), bands))
+            found.update(_split(str(name), Variable(with_bands_unpacked(data), frames[key]), bands))
         except InputError as refusal:
             refusals.append((data.ndim, refusal))
     if not found:
@@ -136,6 +131,8 @@ def _split(name: str, variable: Variable, bands: Hashable | None) -> dict[str, V
     if not isinstance(names, tuple | list) or len(set(names) - {None, ""}) != len(layers):
         steps = data[bands].to_numpy()
         names = steps if steps.dtype.kind in "UO" else [f"{name}_{step}" for step in steps]
+    if isinstance(units := data.attrs.get("units"), tuple | list) and len(units) == len(layers):
+        layers = [layer.assign_attrs(units=unit) for layer, unit in zip(layers, units, strict=True)]
     return {
         str(each): Variable(layer.assign_attrs(long_name=str(each)), variable.frame)
         for each, layer in zip(names, layers, strict=True)
@@ -242,6 +239,9 @@ def frame_of(data: xr.DataArray, role: str, parent: xr.Dataset | None = None) ->
         dims, order = (y.dims[0], x.dims[0]), (rows, columns)
     own = [name for name, coord in data.coords.items() if name == mapping or (coord.dims and {*coord.dims} <= {*dims})]
     coords, layout = {name: data[name].variable for name in own}, tuple(dim for dim in data.dims if dim in dims)
+    for axis in axes if y.ndim == 1 else ():
+        if parent is not None and (ends := _named(axis, "bounds")) in parent.variables:
+            coords[ends] = _first_bounds(parent[ends], axis).variable
     return Frame(grid, dims, order, layout, coords, mapping, (y.name, x.name), x_unit)
 
 
@@ -318,20 +318,21 @@ def _measured(
 
 
 def _unit(axis: xr.DataArray, crs: CRS | None, angular: bool, role: str) -> float:
-    name = re.sub(r"[_\s-]+(?=\D)", " ", str(axis.attrs.get("units", "")).strip().lower())
-    is_angle = re.fullmatch(r"rad(ians?)?", name)
+    name = str(axis.attrs.get("units", "")).strip()
+    is_angle = re.fullmatch(r"rad(ians?)?", name, re.IGNORECASE)
     if angular:
         return 180 / np.pi if is_angle else 1.0
     own = crs.axis_info[0].unit_conversion_factor if crs is not None else 1.0
     if is_angle and crs is not None and (height := crs.to_cf().get("perspective_point_height")):
         return float(height / own)  # The scan angle of a geostationary satellite.
-    # A unit may have a factor, as in "100 km", or in rioxarray's "0.3048 metre".
-    for pattern, metres in _METRES.items():
-        if found := re.fullmatch(rf"(\d[\d.]*)? ?(?:{pattern})", name):
-            length = float(found[1] or 1) * metres / own
-            # Files do not tell the two kinds of foot apart, so the CRS decides.
-            return 1.0 if abs(length - 1) < 1e-5 else length
-    if crs is None or name in ("", "1", "unknown"):
+    if name.lower() in ("", "1", "unknown"):
+        return 1.0
+    # rioxarray's spelling of the commonest unit need not wait for pint.
+    if (metres := conversion("m" if name == "metre" else name, "m")) and not metres.time:
+        length = metres.scale / own
+        # Files do not tell the two kinds of foot apart, so the CRS decides.
+        return 1.0 if abs(length - 1) < 1e-5 else length
+    if crs is None:
         return 1.0
     raise InputError(f"{role} has {axis.name!r} in {name!r}, which is not a known length. Convert it to m or km.")
 
@@ -355,7 +356,13 @@ def _curved(
 def _bounds(axis: xr.DataArray, unit: float, parent: xr.Dataset | None) -> xr.DataArray | None:
     if parent is None or _named(axis, "bounds") not in parent.variables:
         return None
-    return _values(parent[_named(axis, "bounds")].transpose(axis.dims[0], ...)) * unit
+    return _values(_first_bounds(parent[_named(axis, "bounds")], axis)) * unit
+
+
+def _first_bounds(bounds: xr.DataArray, axis: xr.DataArray) -> xr.DataArray:
+    """Joining files along time repeats the bounds at each step."""
+    bounds = bounds.transpose(axis.dims[0], ...)
+    return bounds.isel(dict.fromkeys(bounds.dims[1:-1], 0))
 
 
 def _axis(
@@ -372,7 +379,6 @@ def _axis(
         start = gaps.argmax() + 1
         order, centres = np.roll(order, -start), np.append(centres[start:], centres[:start] + 360)
     if bounds is not None:
-        # Joining files along time repeats the bounds at each step.
         ends = bounds.to_numpy().reshape(given.size, -1)[order]
         ends = np.sort(wrapped(ends, centres[:, None]) if cyclic else ends)[:, [0, -1]]
         slack = 1e-2 * np.ptp(ends, axis=1).min()

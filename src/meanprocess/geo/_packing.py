@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,16 +13,38 @@ from typing import Any, BinaryIO
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
+from xarray.backends import BackendArray
+from xarray.core import indexing
 
 from meanprocess._types import Array
 from meanprocess.errors import InputError, warn
 
 # What NetCDF leaves where nothing was written, if no fill value is declared. Bytes have none.
 _DEFAULT_FILLS = {"int16": -32767, "uint16": 65535, "int32": -2147483647, "uint32": 4294967295}
+_DEFAULT_FILLS |= {"int64": -9223372036854775806, "uint64": 18446744073709551614}
 _DEFAULT_FLOAT_FILL = 9.969209968386869e36
 _MOST_CODES = 12
+_RANGE_ATTRIBUTES = ("valid_range", "valid_min", "valid_max")
 # The bytes in each of classic NetCDF's types, by its number.
 _TYPE_SIZES = (0, 1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8)
+
+
+@dataclass(frozen=True)
+class OnDisk(BackendArray):
+    """Values that `read` fetches, given a slice or an index for each dimension, only when they are used."""
+
+    read: Callable[[tuple[Any, ...]], Any]
+    shape: tuple[int, ...]
+    dtype: Any
+
+    def __getitem__(self, key: Any) -> Any:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._fetch)
+
+    def _fetch(self, key: tuple[Any, ...]) -> Any:
+        return np.asarray(self.read(key), self.dtype)
+
+    def variable(self, dims: tuple[Hashable, ...], attrs: Any, encoding: Any) -> xr.Variable:
+        return xr.Variable(dims, indexing.LazilyIndexedArray(self), attrs, encoding)
 
 
 @dataclass(frozen=True)
@@ -46,10 +70,10 @@ class Packing:
         fills = np.concatenate([_numbers(attrs.get(key)) for key in ("_FillValue", "missing_value", "nodata")])
         # xarray may have unpacked the values already, but it leaves the valid range packed.
         applied, shifted = float(encoding.get("scale_factor", 1)), float(encoding.get("add_offset", 0))
-        undeclared = not fills.size and encoding.get("_FillValue") is None and "rasterio_dtype" not in encoding
+        undeclared = "_FillValue" not in attrs and encoding.get("_FillValue") is None
         fills = fills + period * (fills < 0)
-        if undeclared and stored.name in _DEFAULT_FILLS and "source" in encoding and not unsigned:
-            fills = np.array([_DEFAULT_FILLS[stored.name] * applied + shifted])
+        if undeclared and "source" in encoding and "rasterio_dtype" not in encoding and not unsigned:
+            fills = np.append(fills, _default_fill(stored, data.dtype, encoding))
         scale, offset = float(attrs.get("scale_factor", 1)), float(attrs.get("add_offset", 0))
         if (scale, offset) != (1, 0) and "dtype" not in encoding and stored.kind == "f" and (data % 1 > 0).any():
             warn(
@@ -79,6 +103,15 @@ class Packing:
         unfilled = data.dtype.kind == "f" and data.encoding.get("_FillValue") is None
         return (unfilled or bool(_valid_range(data)[1])) and not _may_be_stale(data)
 
+    def lazily(self, stored: xr.Variable, dtype: Any = np.float64) -> xr.Variable:
+        """The real numbers, worked out only for the parts that are used."""
+        if stored.chunks:
+            return xr.Variable(stored.dims, stored.data.map_blocks(self, dtype=float, token="unpack"))
+        return OnDisk(partial(self._part, stored), stored.shape, np.dtype(dtype)).variable(stored.dims, {}, {})
+
+    def _part(self, stored: xr.Variable, key: tuple[Any, ...]) -> Array:
+        return self(stored[key].to_numpy())
+
     def __call__(self, stored: NDArray[Any]) -> Array:
         values = np.array(stored, dtype=np.float64)
         if self.period:
@@ -89,6 +122,20 @@ class Packing:
             missing |= (values == fill) | (np.abs(values - fill) <= 1.2e-7 * abs(fill) if np.isfinite(fill) else False)
         values[missing] = np.nan
         return values * self.scale + self.offset
+
+
+def _default_fill(stored: np.dtype[Any], decoded: np.dtype[Any], encoding: dict[Any, Any]) -> NDArray[Any]:
+    """NetCDF's default fill as xarray unpacked it. In single precision, the exact value can be several ulps off."""
+    if stored.itemsize == 1:
+        return np.empty(0)
+    fill = np.array([_DEFAULT_FILLS.get(stored.name, _DEFAULT_FLOAT_FILL)], stored)
+    if not {"scale_factor", "add_offset"} & encoding.keys():
+        return fill.astype(float)
+    fill = fill.astype(decoded if decoded.kind == "f" else float)
+    with np.errstate(over="ignore"):
+        fill *= encoding.get("scale_factor", 1)
+        fill += encoding.get("add_offset", 0)
+    return fill
 
 
 def _numbers(attribute: Any) -> NDArray[Any]:
@@ -136,6 +183,33 @@ def alpha_band(file: Any) -> int | None:
     sample = file.read(band, out_shape=tuple(min(side, 256) for side in file.shape))
     opaque = np.iinfo(sample.dtype).max if sample.dtype.kind in "iu" else 255
     return band if np.isin(sample, (0, 255, opaque)).mean() > 0.8 else None
+
+
+def with_bands_unpacked(data: xr.DataArray) -> xr.DataArray:
+    """Where bands differ in their scales or offsets, rioxarray lists them all, and applies none unless it is asked."""
+    lists = {"scale_factor": "scales", "add_offset": "offsets"}
+    listed = {key: np.ravel(data.attrs[name]) for key, name in lists.items() if name in data.attrs}
+    if not listed:
+        return data
+    count = max(each.size for each in listed.values())
+    # A selection of bands keeps the whole list, and their numbers say which are left.
+    numbers = data["band"].to_numpy().ravel() if "band" in data.coords else np.empty(0)
+    if not numbers.size or numbers.dtype.kind not in "iu" or numbers.min() < 1 or numbers.max() > count:
+        raise InputError(
+            f"{data.name or 'A map'!r} has a scale or an offset for each band, but has lost the bands' numbers. "
+            "Open it with mask_and_scale=True."
+        )
+    layers = []
+    for place, number in enumerate(numbers):
+        band = data.isel(band=place, missing_dims="ignore")
+        own = band.assign_attrs({key: each[int(number) - 1] for key, each in listed.items()})
+        layers.append(Packing.of(own).lazily(band.variable).data)
+    values = xr.Variable(data.dims, np.stack(layers, data.get_axis_num("band")) if "band" in data.dims else layers[0])
+    applied = (*lists, *lists.values(), "_FillValue", "missing_value", "_Unsigned", *_RANGE_ATTRIBUTES)
+    values.attrs = {key: each for key, each in data.attrs.items() if key not in applied}
+    result = xr.DataArray(values, data.coords, name=data.name)
+    result.encoding = {key: data.encoding[key] for key in {"grid_mapping"} & data.encoding.keys()}
+    return result
 
 
 def without_alpha(data: xr.DataArray) -> xr.DataArray:

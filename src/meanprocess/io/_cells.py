@@ -1,5 +1,6 @@
 """What a table's cells mean: numbers, dates, labels, or a row of totals."""
 
+import re
 import unicodedata
 from typing import Any
 
@@ -21,6 +22,7 @@ _WORDED_DATE = (
     rf"(?i)(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:(?:\d{{4}}|{_DAY}\.?)[ /-]?{_MONTH},?[ /-]?|"
     rf"{_MONTH}[ /-]{_DAY},?[ /-])(?:\d{{4}}|\d\d){_CLOCK}"
 )
+_UTC = r"(?i) ?(?:UTC?|GMT) ?"
 _YEAR_LAST = r"^(\d\d?)[/.-](\d\d?)[/.-](\d{4})(.*)$"
 _NUMBER_LIKE = r"[-+(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?\s?[-%$€£¥]?\)?(?: [^\d\s]{1,5})?"
 _CAPTIONS = {"total", "totals", "grand total", "sum", "all", "mean", "average"}
@@ -77,6 +79,9 @@ def _dates(text: pd.Series, where: str, unit: str) -> pd.Series:
     def parsed(cells: pd.Series, **options: Any) -> pd.Series:
         return pd.to_datetime(cells, utc=True, errors="coerce", **options).dt.tz_localize(None).dt.as_unit("us")
 
+    # ISO 8601 has no word for UTC, and dateutil reads GMT+1 as POSIX does: an hour behind.
+    text = text.str.replace(rf"{_UTC}([+-])(\d\d?):?(\d\d)?$", _offset, regex=True)
+    text = text.str.replace(rf"{_UTC}$", "+00:00", regex=True)
     dates = parsed(text.where(text.str.match(r"\d{4}")), format="ISO8601")
     if (worded := text[dates.isna() & text.str.fullmatch(_WORDED_DATE)]).size:
         short = ~worded.str.contains(r"(?<![\d+:.])\d{4}")
@@ -96,6 +101,11 @@ def _dates(text: pd.Series, where: str, unit: str) -> pd.Series:
             dates[rest.index] = parsed(valid[0], format="mixed")
     _refuse(text[dates.isna()], f"{where} holds dates", unit, "Write dates as in 2024-01-31")
     return dates
+
+
+def _offset(found: re.Match[str]) -> str:
+    sign, hours, minutes = found.groups("00")
+    return f"{sign}{hours:0>2}:{minutes}"
 
 
 def _number_pattern(point: str, thousands: str) -> str:

@@ -257,7 +257,7 @@ def _bystanders(path: Path) -> list[str]:
     if path.is_dir():
         return _zarr_groups(path)
     if path.is_file() and suffix == ".gpkg":
-        tables = _geopackage_tables(path)
+        tables = geopackage_tables(path)
         return [] if list(tables.values()) == ["features"] else list(tables)
     if suffix == ".xlsx" and zipfile.is_zipfile(path):
         import openpyxl
@@ -278,7 +278,7 @@ def _zarr_groups(store: Path) -> list[str]:
         return sorted(folder.name for folder in store.iterdir() if folder.is_dir() and is_group(folder))
 
 
-def _geopackage_tables(path: Path) -> dict[str, str | None]:
+def geopackage_tables(path: Path) -> dict[str, str | None]:
     """Each table of the user's, with its kind if it is registered. GDAL lists rasters and vectors only apart."""
     query = """
         SELECT name, data_type FROM sqlite_master LEFT JOIN gpkg_contents ON lower(name) = lower(table_name)

@@ -2,67 +2,110 @@
 
 from __future__ import annotations
 
+import os
 import shutil
-import threading
 import warnings
 import zlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+from weakref import WeakSet
 
 import cftime
 import numpy as np
 import pandas as pd
 import rasterio
+import rioxarray
 import xarray as xr
-from pyproj import CRS
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.windows import Window
-from xarray.backends import CachingFileManager
 
 from meanprocess.errors import InputError
-from meanprocess.geo import Frame, Grid, Packing, StraightGrid, alpha_band, finest, grid_variables
+from meanprocess.geo import Frame, Grid, OnDisk, Packing, StraightGrid, alpha_band, finest, grid_variables
 from meanprocess.io._files import RECORD, read_record, reading, record_text
-from meanprocess.io._netcdf import OnDisk
 
 _MOST_BANDS = 65_535
 _SIDE_AT_ONCE = 2048
-# An open GDAL dataset must not be used by two threads at once.
-_ONE_READER = threading.Lock()
 _DESCRIPTIVE_TAGS = ("units", "standard_name", "cell_methods", "flag_values", "flag_meanings")
 _PACKING_TAGS = ("valid_range", "valid_min", "valid_max", "missing_value")
 
 
-def read_raster(path: Path) -> xr.Dataset:
+class _Raster:
+    """A raster's stored numbers, through rioxarray. `masked` applies GDAL's mask, which covers nodata."""
+
+    def __init__(self, name: str, file: Any, masked: bool) -> None:
+        # One array cannot hold bands of several types, as a VRT may have.
+        self._apart = len(set(file.dtypes)) > 1
+        with warnings.catch_warnings(action="ignore"):  # That the bands' scales differ.
+            opened = rioxarray.open_rasterio(name, masked=masked, cache=False, band_as_variable=self._apart)
+        self.name, self.stored = name, cast(Any, opened)
+        _OPEN.add(self)
+
+    def read(self, bands: Any, window: tuple[Any, ...]) -> Any:
+        _OPEN.add(self)
+        with reading(Path(self.name)):
+            if self._apart:
+                return np.array([self.stored[f"band_{band}"].variable[window].values for band in bands])
+            return self.stored.variable[(bands - 1, *window)].values
+
+    def close(self) -> None:
+        """It opens again when it is next read."""
+        self.stored.close()
+
+
+_OPEN: WeakSet[_Raster] = WeakSet()
+
+
+def _close_all() -> None:
+    for raster in list(_OPEN):
+        raster.close()
+
+
+# A forked child shares its parent's place in each open file, so its reading would move the parent's unnoticed.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_close_all)
+
+
+def read_raster(path: Path, table: str | None = None) -> xr.Dataset:
+    """`table` picks one of a GeoPackage's rasters."""
     # The whole path, because workers may have been started in another folder.
-    opened = CachingFileManager(rasterio.open, path.resolve(), mode="r")
-    with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-        file = opened.acquire()
-    if not file.count:
-        raise InputError(f"{path} holds several rasters. Save the one that is wanted as a GeoTIFF.")
-    if file.transform.is_identity:
-        raise InputError(f"{path} does not say where it lies. Georeference it first.")
-    if not _is_whole(file, path):
-        raise InputError(f"{path} is cut short: part of its data lies past its end. Download or copy it again.")
-    record = read_record(file.tags().get(RECORD), path)
-    shapes = [[len(record["steps"][dim]) for dim in each["dims"]] for each in record.get("variables", {}).values()]
-    # Another program may have added or removed bands, and kept the tags.
-    if sum(prod(shape) for shape in shapes) != file.count:
-        data = xr.Dataset(_bands(opened, path), _coordinates(file))
-    else:
-        variables, first = {}, 1
-        for (name, each), shape in zip(record["variables"].items(), shapes, strict=True):
-            numbers = first + np.arange(prod(shape)).reshape(shape)
-            variables[name] = _variable(opened, numbers, each["dims"], each["attrs"], True)
-            first += numbers.size
-        steps = {dim: _steps(each, record.get("calendars", {}).get(dim)) for dim, each in record["steps"].items()}
-        data = xr.Dataset(variables, _coordinates(file) | steps, record["attrs"])
-    data.set_close(opened.close)
+    name = str(path.resolve()) if table is None else f"GPKG:{path.resolve()}:{table}"
+    with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning), rasterio.open(name) as file:
+        if not file.count:
+            raise InputError(f"{path} holds several rasters. Save the one that is wanted as a GeoTIFF.")
+        if file.transform.is_identity:
+            raise InputError(f"{path} does not say where it lies. Georeference it first.")
+        if not _is_whole(file, path):
+            raise InputError(f"{path} is cut short: part of its data lies past its end. Download or copy it again.")
+        alpha, record = alpha_band(file), read_record(file.tags().get(RECORD), path)
+        raster = _Raster(name, file, masked=bool(alpha) or MaskFlags.alpha not in file.mask_flag_enums[0])
+        described = record.get("variables", {})
+        n_bands = sum(prod(len(record["steps"][dim]) for dim in each["dims"]) for each in described.values())
+        # Another program may have added or removed bands, and kept the tags.
+        if n_bands == file.count:
+            data = _recorded(raster, file, record)
+        else:
+            data = xr.Dataset(_bands(raster, file, table or path.stem, alpha))
+        wanted = ["y", "x", "yc", "xc", *["spatial_ref"] * bool(file.crs)]
+    coords = {key: raster.stored[key].variable for key in wanted if key in raster.stored.coords}
+    data = data.assign_coords(coords)
+    data.set_close(raster.close)
     return data
+
+
+def _recorded(raster: _Raster, file: Any, record: dict[str, Any]) -> xr.Dataset:
+    variables, first = {}, 1
+    for name, each in record["variables"].items():
+        shape = [len(record["steps"][dim]) for dim in each["dims"]]
+        numbers = first + np.arange(prod(shape)).reshape(shape)
+        variables[name] = _variable(raster, file, numbers, each["dims"], each["attrs"])
+        first += numbers.size
+    steps = {dim: _steps(each, record.get("calendars", {}).get(dim)) for dim, each in record["steps"].items()}
+    return xr.Dataset(variables, steps, record["attrs"])
 
 
 def _is_whole(file: Any, path: Path) -> bool:
@@ -79,67 +122,48 @@ def _is_whole(file: Any, path: Path) -> bool:
     )
 
 
-def _bands(opened: Any, path: Path) -> dict[str, xr.Variable]:
+def _bands(raster: _Raster, file: Any, stem: str, alpha: int | None) -> dict[str, xr.Variable]:
     """A variable for each band, but for one that only says which pixels are transparent."""
-    file = opened.acquire()
-    kinds, units, descriptions, alpha = file.colorinterp, file.units, file.descriptions, alpha_band(file)
+    kinds, units, descriptions = file.colorinterp, file.units, file.descriptions
     bands = [band for band in file.indexes if band != alpha]
     names = [descriptions[band - 1] for band in bands]
-    if len(set(names) - {None, ""}) != len(names):
-        names = [path.stem] if len(bands) == 1 else [f"{path.stem}_{band}" for band in bands]
-    mask, variables = alpha or MaskFlags.alpha not in file.mask_flag_enums[0], {}
+    # GDAL calls any band of a GeoPackage's coverage "Height".
+    if file.driver == "GPKG" or len(set(names) - {None, ""}) != len(names):
+        names = [stem] if len(bands) == 1 else [f"{stem}_{band}" for band in bands]
+    variables = {}
     for name, band in zip(names, bands, strict=True):
         attrs = {key: text for key, text in (file.tags() | file.tags(band)).items() if key in _DESCRIPTIVE_TAGS}
         attrs |= {"units": units[band - 1]} if units[band - 1] else {}
         attrs |= {"flag_values": []} if "flag_values" in attrs or kinds[band - 1] == ColorInterp.palette else {}
-        variables[name] = _variable(opened, np.array(band), [], attrs, mask)
+        variables[name] = _variable(raster, file, np.array(band), [], attrs, alpha)
     return variables
 
 
 def _packing(file: Any, band: int) -> Packing:
     attrs = {key: text for key, text in (file.tags() | file.tags(band)).items() if key in _PACKING_TAGS}
     attrs |= {"scale_factor": file.scales[band - 1], "add_offset": file.offsets[band - 1]}
+    attrs |= {} if file.nodatavals[band - 1] is None else {"_FillValue": file.nodatavals[band - 1]}
     stored = xr.DataArray(np.empty(0, file.dtypes[band - 1]), attrs=attrs)
     stored.encoding = {"dtype": stored.dtype, "rasterio_dtype": stored.dtype}
     return Packing.of(stored)
 
 
-def _variable(opened: Any, bands: Any, dims: list[str], attrs: dict[str, Any], mask: bool | int) -> xr.Variable:
-    """`mask` is the number of the alpha band, or else whether to use GDAL's own mask."""
-    file = opened.acquire()
+def _variable(
+    raster: _Raster, file: Any, bands: Any, dims: list[str], attrs: dict[str, Any], alpha: int | None = None
+) -> xr.Variable:
     packing = _packing(file, int(bands.flat[0]))
     scaled = (packing.scale, packing.offset) != (1, 0)
     dtype = np.result_type(file.dtypes[bands.flat[0] - 1], np.float64 if scaled else np.float32)
-    values = OnDisk(partial(_read, opened, bands, packing, mask), (*bands.shape, *file.shape), dtype)
+    values = OnDisk(partial(_read, raster, bands, packing, alpha), (*bands.shape, *file.shape), dtype)
     return values.variable((*dims, "y", "x"), attrs, {"grid_mapping": "spatial_ref"} if file.crs else {})
 
 
-def _read(opened: Any, bands: Any, packing: Packing, mask: bool | int, key: tuple[Any, ...]) -> Any:
-    bands = bands[key[:-2]]
-    with _ONE_READER, opened.acquire_context() as file, reading(file.name):
-        rows, columns = (np.arange(side)[at] for side, at in zip(file.shape, key[-2:], strict=True))
-        if not (bands.size and rows.size and columns.size):
-            return np.empty((*bands.shape, *rows.shape, *columns.shape))
-        window = Window.from_slices(*((int(each.min()), int(each.max()) + 1) for each in (rows, columns)))
-        pick = (..., *(slice(None, None, at.step) if isinstance(at, slice) else 0 for at in key[-2:]))
-        stored = file.read(bands.ravel().tolist(), window=window, masked=bool(mask))[pick]
-        hidden = np.ma.getmaskarray(stored)
-        if not isinstance(mask, bool):
-            hidden = hidden | (file.read(mask, window=window)[pick] == 0)
-    return np.where(hidden, np.nan, packing(np.ma.getdata(stored))).reshape((*bands.shape, *stored.shape[1:]))
-
-
-def _coordinates(file: Any) -> dict[Hashable, Any]:
-    transform, (rows, columns) = file.transform, (np.arange(side) + 0.5 for side in file.shape)
-    if transform.b or transform.d:
-        x, y = transform * np.meshgrid(columns, rows)
-        coords: dict[Hashable, Any] = {"yc": (("y", "x"), y), "xc": (("y", "x"), x)}
-    else:
-        coords = {"y": transform.f + transform.e * rows, "x": transform.c + transform.a * columns}
-    if file.crs:
-        attrs = CRS(file.crs).to_cf() | {"GeoTransform": " ".join(map(str, transform.to_gdal()))}
-        coords["spatial_ref"] = xr.Variable((), 0, attrs | {"spatial_ref": attrs["crs_wkt"]})
-    return coords
+def _read(raster: _Raster, bands: Any, packing: Packing, alpha: int | None, key: tuple[Any, ...]) -> Any:
+    bands, window = np.asarray(bands[key[:-2]]), key[-2:]
+    values = packing(raster.read(bands.ravel(), window))
+    if alpha:
+        values = np.where(raster.read(np.array([alpha]), window) > 0, values, np.nan)
+    return values.reshape((*bands.shape, *values.shape[1:]))
 
 
 def _steps(steps: list[Any], calendar: str | None) -> Any:

@@ -7,9 +7,9 @@ from typing import Any
 
 import xarray as xr
 
-from meanprocess.errors import InputError, unknown
+from meanprocess.errors import InputError, listing, unknown
 from meanprocess.geo import finest, grid_variables, is_regions
-from meanprocess.io._files import GEOTIFF, POLYGONS, Output, Source, drafted, reading, require_dask
+from meanprocess.io._files import GEOTIFF, POLYGONS, Output, Source, drafted, geopackage_tables, reading, require_dask
 from meanprocess.io._geotiff import check_geotiff, read_raster, write_geotiff
 from meanprocess.io._netcdf import read_netcdf, write_netcdf
 from meanprocess.io._polygons import check_polygons, read_polygons, write_polygons
@@ -46,9 +46,12 @@ def read_map(path: Path | str | Source, *, chunks: int | None = None) -> Any:
         require_dask("Work in chunks")
     group, _, name = (source.part or "").rpartition("/")
     with reading(source.path):
-        if source.suffix in POLYGONS:
+        if table := _raster_table(source):
+            data, source, name = read_raster(source.path, table), source._replace(part=None), ""
+        elif source.suffix in POLYGONS:
             return read_polygons(source)
-        data = read_netcdf(source.path, group) if source.is_netcdf else read_raster(source.path)
+        else:
+            data = read_netcdf(source.path, group) if source.is_netcdf else read_raster(source.path)
     if name := source.part if source.part and source.part in data.data_vars else name:
         if name not in data.data_vars:
             raise unknown("variable", name, data.data_vars, str(source.path))
@@ -57,6 +60,17 @@ def read_map(path: Path | str | Source, *, chunks: int | None = None) -> Any:
         return data
     planes = {dim for variable in grid_variables(data, str(source.path)).values() for dim in variable.frame.dims}
     return data.chunk({dim: chunks if dim in planes else 1 for dim in data.dims})
+
+
+def _raster_table(source: Source) -> str | None:
+    """The raster that is meant, in a GeoPackage."""
+    tables = geopackage_tables(source.path) if source.suffix == ".gpkg" else {}
+    rasters = [name for name, kind in tables.items() if kind in ("tiles", "2d-gridded-coverage")]
+    if source.part is not None or not rasters or "features" in tables.values():
+        return source.part if source.part in rasters else None
+    if len(rasters) > 1:
+        raise InputError(f"{source.path} has these rasters: {listing(rasters)}. Pick one, as {source.path}:NAME.")
+    return rasters[0]
 
 
 def write_map(result: Any, path: Path | str) -> None:

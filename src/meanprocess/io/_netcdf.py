@@ -5,9 +5,6 @@ from __future__ import annotations
 import asyncio
 import json
 import re
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +12,6 @@ import netCDF4
 import numpy as np
 import xarray as xr
 from pyproj import CRS
-from xarray.backends import BackendArray
-from xarray.core import indexing
 
 from meanprocess.errors import InputError, listing
 from meanprocess.geo import WGS84, Frame, Packing, StraightGrid, check_length, finest, grid_variables, reproject
@@ -25,24 +20,6 @@ from meanprocess.io._files import RECORD, plain, read_record, record_text, requi
 # What NetCDF refuses in a name, or Zarr takes for a folder.
 _ILLEGAL = re.compile(r"^\W|^__|^$|[/\\\x00-\x1f\x7f]|\s$|\s_")
 _LONGEST_NAME = 200
-
-
-@dataclass(frozen=True)
-class OnDisk(BackendArray):
-    """Values that `read` fetches, given a slice or an index for each dimension, only when they are used."""
-
-    read: Callable[[tuple[Any, ...]], Any]
-    shape: tuple[int, ...]
-    dtype: Any
-
-    def __getitem__(self, key: Any) -> Any:
-        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._fetch)
-
-    def _fetch(self, key: tuple[Any, ...]) -> Any:
-        return np.asarray(self.read(key), self.dtype)
-
-    def variable(self, dims: tuple[Hashable, ...], attrs: Any, encoding: Any) -> xr.Variable:
-        return xr.Variable(dims, indexing.LazilyIndexedArray(self), attrs, encoding)
 
 
 def read_netcdf(path: Path, group: str) -> xr.Dataset:
@@ -57,13 +34,15 @@ def read_netcdf(path: Path, group: str) -> xr.Dataset:
     except ValueError:
         # "months since" has no exact dates, but can carry through as numbers.
         data = xr.open_dataset(path.resolve(), decode_times=False, **options)
+    if path.is_dir():
+        _check_chunks(path, options["group"], data)
     # xarray leaves valid ranges and default fill values to us, and arithmetic would lose what is needed to apply them.
     for name, stored in list(data.data_vars.items()):
         if stored.ndim and stored.dtype.kind in "iuf" and Packing.is_pending(stored):
-            read = partial(_unpacked, stored.variable, Packing.of(stored))
-            values = OnDisk(read, stored.shape, np.result_type(stored.dtype, np.float32))
+            values = Packing.of(stored).lazily(stored.variable, np.result_type(stored.dtype, np.float32))
             attrs = {key: each for key, each in stored.attrs.items() if not key.startswith("valid_")}
-            data[name] = values.variable(stored.dims, attrs, stored.encoding)
+            values.attrs, values.encoding = attrs, stored.encoding
+            data[name] = values
     names = read_record(data.attrs.pop(RECORD, None), path).get("names", {})
     return data.rename_vars({legal: name for legal, name in names.items() if legal in data})
 
@@ -85,8 +64,28 @@ def _group(path: Path, wanted: str) -> str | None:
     return next(iter(gridded), "") or None
 
 
-def _unpacked(stored: xr.Variable, packing: Packing, key: tuple[Any, ...]) -> Any:
-    return packing(stored[key].to_numpy())
+def _check_chunks(path: Path, group: str | None, data: xr.Dataset) -> None:
+    """Zarr reads an absent chunk as the store's fill value, which among packed integers is a number like any other."""
+    import zarr
+
+    for name, variable in data.data_vars.items():
+        missing = variable.encoding.get("_FillValue")
+        is_packed = missing is not None or bool({"scale_factor", "add_offset"} & variable.encoding.keys())
+        if not variable.ndim or not is_packed:
+            continue
+        stored = zarr.open_array(path / (group or "") / str(name), mode="r")
+        fill: Any = stored.fill_value or 0
+        if (
+            stored.dtype.kind in "iuf"
+            and fill != missing
+            and not np.isnan(fill)
+            and stored.nchunks_initialized < stored.nchunks
+        ):
+            raise InputError(
+                f"{path} lacks some chunks of {name!r}, which would read as the stored number {fill} and not as "
+                "missing. Copy it again. If they were left out for holding only that number, write it with "
+                "write_empty_chunks=True."
+            )
 
 
 def write_netcdf(result: xr.Dataset, path: Path) -> None:
@@ -145,7 +144,10 @@ def _with_legal_names(result: xr.Dataset) -> xr.Dataset:
 
 def _with_cf_metadata(result: xr.Dataset) -> xr.Dataset:
     frame = finest(grid_variables(result, "The map", bands=None)).frame
-    result = result.transpose(..., *frame.dims).copy()
+    ends = [each.encoding.get("bounds", each.attrs.get("bounds")) for each in result.coords.values()]
+    # CF wants the two ends of a cell last.
+    bounds = {name: result[name].variable for name in ends if name in result.variables}
+    result = result.transpose(..., *frame.dims).assign_coords(bounds).copy()
     if isinstance(frame.grid, StraightGrid):
         # GDAL places a grid only by coordinates that have their dimensions' names.
         result = result.swap_dims({dim: axis for dim, axis in zip(frame.dims, frame.axes, strict=True) if dim != axis})

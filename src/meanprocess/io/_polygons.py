@@ -218,6 +218,8 @@ def _flattened(result: Any, arrays: list[Any], path: Path) -> tuple[Any, dict[st
     record: dict[str, Any] = {"attrs": result.attrs, "arrays": {}, "names": {}}
     table = result.rename(columns=str)
     table.attrs = {}
+    for name in table.select_dtypes("geometry").columns.drop(table.geometry.name):
+        table[name] = table[name].to_wkt(rounding_precision=-1)
     for name in map(str, arrays):
         shapes = {row.shape for row in table[name]}
         quantiles = name.endswith("_quantiles") and shapes == {(len(levels),)}

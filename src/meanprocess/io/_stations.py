@@ -246,7 +246,11 @@ def _numbers(column: pd.Series, where: str) -> Any:
 
 def _single_points(table: Any, role: str) -> Any:
     points = table.geometry
-    several = points.notna() & (~points.geom_type.isin(["Point", "MultiPoint"]) | (points.count_geometries() > 1))
+    several = (
+        points.notna()
+        & ~points.is_empty
+        & (~points.geom_type.isin(["Point", "MultiPoint"]) | (points.count_geometries() > 1))
+    )
     if several.any():
         raise InputError(f"{role} must be points, but rows {listing(table.index[several])} are not. Give centroids.")
     return (
@@ -306,8 +310,21 @@ def _unragged(data: xr.Dataset) -> xr.Dataset:
     """CF's ragged arrays list all readings along one dimension, and say which station each belongs to."""
     for name, each in data.variables.items():
         if (samples := each.attrs.get("sample_dimension")) in data.dims:
-            owners = xr.Variable(samples, np.repeat(np.arange(each.size), each.values.astype(int)))
-            return data.drop_vars([name]).isel({each.dims[0]: owners})
+            # Slots past the last station's readings are unused, and so is a station with no count.
+            owners = np.repeat(
+                np.arange(each.size), np.nan_to_num(Packing.of(data[name])(each.values)).clip(0).astype(int)
+            )
+            if owners.size > data.sizes[samples]:
+                raise InputError(
+                    f"{name!r} counts {owners.size:,} readings, but there are {data.sizes[samples]:,}. Correct it."
+                )
+            used = data.drop_vars([name]).isel({samples: slice(owners.size)})
+            return used.isel({each.dims[0]: xr.Variable(samples, owners)})
         if (stations := each.attrs.get("instance_dimension")) in data.dims:
-            return data.drop_vars([name]).isel({stations: xr.Variable(each.dims, each.values.astype(int))})
+            index = Packing.of(data[name])(each.values)
+            filled = index >= 0
+            if (index >= data.sizes[stations]).any():
+                raise InputError(f"{name!r} points past the last station. CF numbers them from zero: correct it.")
+            used = data.drop_vars([name]).isel({each.dims[0]: filled})
+            return used.isel({stations: xr.Variable(each.dims, index[filled].astype(int))})
     return data

@@ -10,12 +10,15 @@ because Numba notices a change only in the file of the function that it cached.
 import math
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
+from pickle import UnpicklingError
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numba.core import event, types
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic, overload
 
 from meanprocess._types import Array, Indices
@@ -246,11 +249,27 @@ def _add_slopes(
                             by_column[column] += total
 
 
+class _Cache(FunctionCache):
+    """Numba's own stops at a file that a crash or a full disk has left empty or cut short."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # A damaged pickle can raise any.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError, EOFError, UnpicklingError):
+            super().save_overload(sig, data)
+
+
 def _compiled(function: Callable[..., None]) -> Any:
-    try:
-        return numba.njit(**_OPTIONS, cache=True, _nrt=False)(function)
-    except RuntimeError:  # Neither the installation nor the home folder can be written to.
-        return numba.njit(**_OPTIONS, _nrt=False)(function)
+    compiled = numba.njit(**_OPTIONS, _nrt=False)(function)
+    with suppress(RuntimeError):  # Neither the installation nor the home folder can be written to.
+        compiled._cache = _Cache(function)
+    return compiled
 
 
 _products, _slopes = _compiled(_add_products), _compiled(_add_slopes)

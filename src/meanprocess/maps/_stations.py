@@ -38,7 +38,8 @@ def coordinates(table: Any, fine: Fine, role: str) -> tuple[Array, Array]:
             raise InputError(
                 f"Only one of {role} and {fine.role} has a CRS. Set the other's, with .set_crs() or .rio.write_crs()."
             )
-        x, y, crs = shapely.get_x(table.geometry.array), shapely.get_y(table.geometry.array), table.crs
+        # The bounds of a point that is empty, or absent, are NaN.
+        (x, y), crs = shapely.bounds(table.geometry.array).T[:2], table.crs
     else:
         choices = [
             (axes, support.crs),
