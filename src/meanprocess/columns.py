@@ -146,7 +146,7 @@ def _stacked(parts: Mapping[str, pd.Series]) -> pd.Series:
         if len({holds_times(parts[what]) for what in labelled}) > 1:
             name = listing([parts[next(iter(labelled))].name])
             raise InputError(f"Column {name} holds times in one sample and numbers in another. Convert one.")
-        return pd.Series(np.concatenate([numbers(part, what) for what, part in parts.items()]))
+        return pd.Series(np.concatenate(_in_one_precision(parts)))
     column = pd.concat([part.astype(object) for part in parts.values()], ignore_index=True)
     known = {label_text(label) for what in labelled if labelled[what] for label in parts[what].dropna().unique()}
     for what in labelled:
@@ -158,6 +158,27 @@ def _stacked(parts: Mapping[str, pd.Series]) -> pd.Series:
             raise InputError(f"Column {name} holds labels in one sample and numbers in the other. Convert one.")
     labels = _distinct_labels(column)
     return pd.Series(pd.Categorical.from_codes(label_codes(column, labels), pd.Index(labels, dtype=object)))
+
+
+def _in_one_precision(parts: Mapping[str, pd.Series]) -> list[Array]:
+    """Each sample's numbers. One that another sample holds in single precision becomes that very number.
+
+    >>> first, second = _in_one_precision({"a": pd.Series([0.1], dtype="float32"), "b": pd.Series([0.1, 0.2])})
+    >>> bool(first[0] == second[0]), float(second[1])
+    (True, 0.2)
+    """
+    samples = [numbers(part, what) for what, part in parts.items()]
+    with np.errstate(over="ignore"):
+        rounded = [values.astype(np.float32) for values in samples]
+    # Widening hides the type, but fractions that single precision holds exactly give it away.
+    single = [
+        part.dtype == np.float32 or (np.array_equal(values, short, equal_nan=True) and (values % 1 > 0).any())
+        for part, values, short in zip(parts.values(), samples, rounded, strict=True)
+    ]
+    if all(single) or not any(single):
+        return samples
+    held = np.concatenate([short for short, is_single in zip(rounded, single, strict=True) if is_single])
+    return [np.where(np.isin(short, held), short, values) for values, short in zip(samples, rounded, strict=True)]
 
 
 @dataclass(frozen=True)
