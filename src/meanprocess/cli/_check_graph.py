@@ -7,6 +7,7 @@ import typer
 from meanprocess.cli import _causal as shared
 from meanprocess.cli import _flags
 from meanprocess.cli._console import note
+from meanprocess.cli._test import Groups, Places
 from meanprocess.errors import listing
 from meanprocess.io import Output, staged
 
@@ -16,6 +17,8 @@ def check_graph(
     data: Annotated[str, typer.Argument(help="A table with a column for each recorded node.")],
     alpha: Annotated[float, typer.Option(help="The chance of rejecting anything in a true graph.")] = 0.05,
     labels: shared.Labels = None,
+    groups: Groups = None,
+    places: Places = None,
     missing: Annotated[str, typer.Option(help="For rows with missing values: raise, or drop.")] = "raise",
     output: shared.TableOutput = None,
     seed: _flags.Seed = 0,
@@ -29,10 +32,20 @@ def check_graph(
     inputs = [None if shared.is_graph_text(graph) else graph, split_sheet(data)[0]]
     with staged(Output(output, TABLE_OUTPUTS), inputs=inputs) as (draft,):
         text, nodes = shared.read_graph(graph, encoding)
-        codes = _flags.listed(labels)
-        study = read_table(data, codes, optional=nodes, labels=codes, encoding=encoding)
+        of_groups, of_places = _flags.listed(groups), _flags.listed(places)
+        codes = [*_flags.listed(labels), *of_groups]
+        study = read_table(data, [*codes, *of_places], optional=nodes, labels=codes, encoding=encoding)
         with shared.naming_files({"the data": data}):
-            table = causal.check_graph(text, study, alpha=alpha, missing=missing, random_state=seed, n_jobs=workers)
+            table = causal.check_graph(
+                text,
+                study,
+                alpha=alpha,
+                groups=of_groups or None,
+                places=of_places or None,
+                missing=missing,
+                random_state=seed,
+                n_jobs=workers,
+            )
         if draft:
             write_table(table, draft)
     if absent := [node for node in nodes if node not in study]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from io import StringIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -50,6 +50,10 @@ Between = Annotated[
     tuple[str, str] | None, typer.Option(metavar="A B", help="The two values of --by to compare, if it has more.")
 ]
 Serial = Annotated[bool, typer.Option("--serial", help="The rows are a time series, in order.")]
+Groups = Annotated[
+    list[str] | None, typer.Option(help="The column that says which rows belong together: a person, a pair, a school.")
+]
+Places = Annotated[list[str] | None, typer.Option(help="The columns that place each row on a map: x,y or lon,lat.")]
 Destination = Annotated[
     Path | None, typer.Option("--output", "-o", help="Also write the result: .csv, .tsv, .json, .parquet or .xlsx.")
 ]
@@ -67,6 +71,8 @@ def two_sample(
     labels: Labels = None,
     missing: MissingRows = Missing.RAISE,
     serial: Serial = False,
+    groups: Groups = None,
+    places: Places = None,
     n_resamples: Resamples = 999,
     output: Destination = None,
     plot: _flags.Plot = None,
@@ -76,11 +82,13 @@ def two_sample(
 ) -> None:
     """Do two samples come from one distribution?"""
     with _drafts(output, plot, [first, second]) as (table_draft, plot_draft):
-        reader = Reader(_flags.listed(labels), missing, encoding)
-        samples = reader.samples([first, second] if second else [first], _flags.listed(columns), by, between, pair=True)
+        reader = Reader(_flags.listed(labels), missing, encoding, _flags.listed(groups), _flags.listed(places))
+        samples, design = reader.samples(
+            [first, second] if second else [first], _flags.listed(columns), by, between, pair=True
+        )
         names, (x, y) = _two_names(samples), samples.values()
         result = meanprocess.two_sample_test(
-            x, y, serial=serial, n_resamples=n_resamples, random_state=seed, n_jobs=workers
+            x, y, serial=serial, **design, n_resamples=n_resamples, random_state=seed, n_jobs=workers
         )
         if plot_draft:
             _draw_witnesses(x, y, names, plot_draft, workers)
@@ -97,6 +105,8 @@ def k_sample(
     labels: Labels = None,
     missing: MissingRows = Missing.RAISE,
     serial: Serial = False,
+    groups: Groups = None,
+    places: Places = None,
     n_resamples: Resamples = 999,
     output: Destination = None,
     encoding: _flags.Encoding = "utf-8-sig",
@@ -105,10 +115,10 @@ def k_sample(
 ) -> None:
     """Do several samples come from one distribution, and which differ?"""
     with _drafts(output, None, [*tables]) as (draft, _):
-        reader = Reader(_flags.listed(labels), missing, encoding)
-        samples = reader.samples(tables, _flags.listed(columns), by, _flags.listed(between), pair=False)
+        reader = Reader(_flags.listed(labels), missing, encoding, _flags.listed(groups), _flags.listed(places))
+        samples, design = reader.samples(tables, _flags.listed(columns), by, _flags.listed(between), pair=False)
         result = meanprocess.k_sample_test(
-            samples, serial=serial, n_resamples=n_resamples, random_state=seed, n_jobs=workers
+            samples, serial=serial, **design, n_resamples=n_resamples, random_state=seed, n_jobs=workers
         )
         null = f"all {len(samples)} samples have the same distribution of {_joined(next(iter(samples.values())))}"
         _report(result, null, sum(map(len, samples.values())), draft, result.pairs)
@@ -123,6 +133,8 @@ def compare_columns(
     between: Between = None,
     labels: Labels = None,
     serial: Serial = False,
+    groups: Groups = None,
+    places: Places = None,
     n_resamples: Resamples = 999,
     output: Destination = None,
     plot: _flags.Plot = None,
@@ -132,11 +144,11 @@ def compare_columns(
 ) -> None:
     """Which columns have drifted between two tables, and how?"""
     with _drafts(output, plot, [old, new]) as (table_draft, plot_draft):
-        reader = Reader(_flags.listed(labels), None, encoding)
-        samples = reader.samples([old, new] if new else [old], _flags.listed(columns), by, between, pair=True)
+        reader = Reader(_flags.listed(labels), None, encoding, _flags.listed(groups), _flags.listed(places))
+        samples, design = reader.samples([old, new] if new else [old], _flags.listed(columns), by, between, pair=True)
         x, y = samples.values()
         result = meanprocess.compare_columns(
-            x, y, serial=serial, n_resamples=n_resamples, random_state=seed, n_jobs=workers
+            x, y, serial=serial, **design, n_resamples=n_resamples, random_state=seed, n_jobs=workers
         )
         names = _two_names(samples)
         if plot_draft:
@@ -157,6 +169,8 @@ def independence(
     labels: Labels = None,
     missing: MissingRows = Missing.RAISE,
     serial: Serial = False,
+    groups: Groups = None,
+    places: Places = None,
     lags: Annotated[
         str | None, typer.Option(help="Search lags, in rows by which x leads y: 12 for −12 to 12, 0:12, or 1,7,14.")
     ] = None,
@@ -170,9 +184,10 @@ def independence(
     if lags is not None and missing is Missing.DROP:
         raise InputError("--missing drop would close the gaps that --lags counts across. Fill the blanks in.")
     with _drafts(output, None, [table]) as (draft, _):
-        a, b = Reader(_flags.listed(labels), missing, encoding).variables(table, x=x, y=y)
+        reader = Reader(_flags.listed(labels), missing, encoding, _flags.listed(groups), _flags.listed(places))
+        (a, b), design = reader.variables(table, x=x, y=y)
         result = meanprocess.independence_test(
-            a, b, serial=serial, lags=_lags(lags), n_resamples=n_resamples, random_state=seed, n_jobs=workers
+            a, b, serial=serial, **design, lags=_lags(lags), n_resamples=n_resamples, random_state=seed, n_jobs=workers
         )
         _report(result, f"{_joined(a)} and {_joined(b)} are independent", len(a), draft)
 
@@ -186,6 +201,8 @@ def conditional(
     labels: Labels = None,
     missing: MissingRows = Missing.RAISE,
     serial: Serial = False,
+    groups: Groups = None,
+    places: Places = None,
     output: Destination = None,
     encoding: _flags.Encoding = "utf-8-sig",
     seed: _flags.Seed = 0,
@@ -193,8 +210,11 @@ def conditional(
 ) -> None:
     """Are two variables independent, once others are known?"""
     with _drafts(output, None, [table]) as (draft, _):
-        a, b, c = Reader(_flags.listed(labels), missing, encoding).variables(table, x=x, y=y, z=z)
-        result = meanprocess.conditional_independence_test(a, b, c, serial=serial, random_state=seed, n_jobs=workers)
+        reader = Reader(_flags.listed(labels), missing, encoding, _flags.listed(groups), _flags.listed(places))
+        (a, b, c), design = reader.variables(table, x=x, y=y, z=z)
+        result = meanprocess.conditional_independence_test(
+            a, b, c, serial=serial, **design, random_state=seed, n_jobs=workers
+        )
         _report(result, f"{_joined(a)} and {_joined(b)} are independent given {_joined(c)}", len(a), draft)
 
 
@@ -207,6 +227,8 @@ def interaction(
     labels: Labels = None,
     missing: MissingRows = Missing.RAISE,
     serial: Serial = False,
+    groups: Groups = None,
+    places: Places = None,
     n_resamples: Resamples = 999,
     output: Destination = None,
     encoding: _flags.Encoding = "utf-8-sig",
@@ -215,9 +237,10 @@ def interaction(
 ) -> None:
     """Do three variables interact?"""
     with _drafts(output, None, [table]) as (draft, _):
-        a, b, c = Reader(_flags.listed(labels), missing, encoding).variables(table, x=x, y=y, z=z)
+        reader = Reader(_flags.listed(labels), missing, encoding, _flags.listed(groups), _flags.listed(places))
+        (a, b, c), design = reader.variables(table, x=x, y=y, z=z)
         result = meanprocess.interaction_test(
-            a, b, c, serial=serial, n_resamples=n_resamples, random_state=seed, n_jobs=workers
+            a, b, c, serial=serial, **design, n_resamples=n_resamples, random_state=seed, n_jobs=workers
         )
         null = f"one of {_joined(a)}, {_joined(b)} and {_joined(c)} is independent of the other two"
         _report(result, null, len(a), draft)
@@ -303,26 +326,50 @@ class Reader:
     labels: list[str]
     missing: Missing | None
     encoding: str
+    groups: list[str]
+    places: list[str]
 
-    def variables(self, path: str, **roles: list[str]) -> list[DataFrame]:
-        """A frame for each flag's columns, with the same rows in all."""
+    @property
+    def design(self) -> dict[str, list[str]]:
+        """The columns that describe the rows, under their option."""
+        return {option: names for option, names in (("groups", self.groups), ("places", self.places)) if names}
+
+    def variables(self, path: str, **roles: list[str]) -> tuple[list[DataFrame], dict[str, Any]]:
+        """A frame for each flag's columns, with the same rows in all, and the test's `groups` or `places`."""
         columns = {flag: _flags.listed(names) for flag, names in roles.items()}
         if empty := [flag for flag, names in columns.items() if not names]:
             raise InputError(f"--{empty[0]} names no column. Give it one, or several with commas.")
-        table = self._complete(self._read(path, [name for names in columns.values() for name in names]), path)
-        return [table[names] for names in columns.values()]
+        named = [name for names in columns.values() for name in names]
+        table = self._complete(self._read(path, self._with_design(named)), path)
+        design = {option: table[names] for option, names in self.design.items()}
+        return [table[names] for names in columns.values()], design
 
     def samples(
         self, paths: list[str], columns: list[str], by: str | None, between: Sequence[str] | None, *, pair: bool
+    ) -> tuple[dict[str, DataFrame], dict[str, Any]]:
+        """The samples by name, and the test's `groups` or `places`. A `pair` is two samples."""
+        described = [*self.groups, *self.places]
+        if by in described:
+            raise InputError(f"Column {by!r} is named twice. Give each column one role.")
+        tables = self._tables(paths, columns and self._with_design(columns), by, between, pair)
+        design = {option: [table[names] for table in tables.values()] for option, names in self.design.items()}
+        idle = [name for name in described if name not in columns]
+        return {name: table.drop(columns=idle) for name, table in tables.items()}, design
+
+    def _with_design(self, columns: list[str]) -> list[str]:
+        return [*columns, *(name for name in [*self.groups, *self.places] if name not in columns)]
+
+    def _tables(
+        self, paths: list[str], columns: list[str], by: str | None, between: Sequence[str] | None, pair: bool
     ) -> dict[str, DataFrame]:
-        """The samples by name: from a file each, or from one that is split `by` a column. A `pair` is two of them."""
+        """From a file each, or from one that is split `by` a column."""
         if len(paths) > 1 and by is None and not between:
             names = [Path(path).name for path in paths]
             names = names if len(set(names)) == len(names) else paths
             names = [f"{name} ({place})" if names.count(name) > 1 else name for place, name in enumerate(names, 1)]
             return dict(zip(names, self._from_files(paths, columns), strict=True))
         if len(paths) == 1 and by is not None:
-            return self._from_groups(paths[0], columns, by, between, pair)
+            return self._from_one_file(paths[0], columns, by, between, pair)
         raise InputError("Give a file for each sample, or one file with --by COLUMN to say which sample a row is in.")
 
     def _from_files(self, paths: list[str], columns: list[str]) -> list[DataFrame]:
@@ -350,7 +397,7 @@ class Reader:
                     table[name] = spelled[spelled.index.get_level_values(0) == place].array
         return tables
 
-    def _from_groups(
+    def _from_one_file(
         self, path: str, columns: list[str], by: str, between: Sequence[str] | None, pair: bool
     ) -> dict[str, DataFrame]:
         table = self._read(path, [by, *columns] if columns else None, optional=(by,))
@@ -382,9 +429,17 @@ class Reader:
 
         if repeated := [name for name, count in Counter(columns or ()).items() if count > 1]:
             raise InputError(f"Column {listing(repeated)} is named twice. Give each column one role.")
+        described = [*self.groups, *self.places]
         table = read_table(
-            path, columns, optional=optional, labels=self.labels, encoding=self.encoding, keep_others=keep_others
+            path,
+            columns,
+            optional=[*optional, *described],
+            labels=[*self.labels, *self.groups],
+            encoding=self.encoding,
+            keep_others=keep_others,
         )
+        if absent := [name for name in described if name not in table]:
+            raise unknown("column", absent[0], table.columns, path)
         used = columns or list(table.columns)
         if idle := [name for name in self.labels if name.casefold() not in map(str.casefold, used)]:
             raise unknown("column", idle[0], used, "this test, as --labels says")

@@ -2,16 +2,19 @@
 
 from meanprocess.significance._conditional import conditional_independence_test
 from meanprocess.significance._dependence import independence_test, interaction_test
+from meanprocess.significance._design import Design
 from meanprocess.significance._differences import GroupSignificance, k_sample_test, two_sample_test
 from meanprocess.significance._drift import ColumnComparison, compare_columns
-from meanprocess.significance._pvalues import Significance
+from meanprocess.significance._pvalues import Significance, holm
 
 __all__ = [
     "ColumnComparison",
+    "Design",
     "GroupSignificance",
     "Significance",
     "compare_columns",
     "conditional_independence_test",
+    "holm",
     "independence_test",
     "interaction_test",
     "k_sample_test",

@@ -21,10 +21,11 @@ from meanprocess.significance._confounders import (
     standard_bases,
 )
 from meanprocess.significance._dependence import hsic_test
+from meanprocess.significance._design import Design
+from meanprocess.significance._exchange import Exchange, Pairing
 from meanprocess.significance._features import KernelPCA, gaussian_kernels, over_rows, principal_axes, row_products
 from meanprocess.significance._pvalues import LEAST_PVALUE, NO_VARIATION, Permutations, Significance
 from meanprocess.significance._samples import normal_scores, paired, sorted_rows
-from meanprocess.significance._series import LEAST_ROWS, dependence_blocks, shared_memory, warn_if_serial
 
 MOST_COLUMNS = 200
 MOST_CONFOUNDERS = 1000
@@ -38,7 +39,15 @@ _EXPLAINED = Significance(0.0, 1.0, "z determines x or y, so there is nothing le
 
 
 def conditional_independence_test(
-    x: Any, y: Any, z: Any, *, serial: bool = False, random_state: Seed = None, n_jobs: int | None = None
+    x: Any,
+    y: Any,
+    z: Any,
+    *,
+    serial: bool = False,
+    groups: Any = None,
+    places: Any = None,
+    random_state: Seed = None,
+    n_jobs: int | None = None,
 ) -> Significance:
     """Test whether `x` and `y` are independent once `z` is known.
 
@@ -52,6 +61,10 @@ def conditional_independence_test(
         has no columns, this is `independence_test`.
     serial : bool
         The rows are a stationary time series, in order. To test for Granger causality, put y's past in `z`.
+    groups : array or Series, optional
+        A label for each row. Rows with the same one, such as a person's visits, may depend on each other in any way.
+    places : array of shape (n_rows, 2) or GeoSeries, optional
+        Where each row lies on a map, whose neighbours may be alike. A GeoDataFrame or a DataArray brings its own.
     random_state : int or Generator, optional
         The seed of the rows from which the regression's directions are learned.
     n_jobs : int, optional
@@ -70,17 +83,20 @@ def conditional_independence_test(
     >>> conditional_independence_test(z**2 + a, z**2 + a + b, z, random_state=0).pvalue < 0.001
     True
     """
-    rng, given = np.random.default_rng(random_state), as_frame(z, "z")
+    rng = np.random.default_rng(random_state)
     with threads(n_jobs):
-        x, y, *rest = paired({"x": x, "y": y} | ({"z": z} if given.shape[1] else {}), LEAST_ROWS if serial else 10)
+        variables, exchange = Design(serial, groups, places).paired({"x": x, "y": y, "z": z})
+        if not as_frame(variables["z"], "z").shape[1]:
+            del variables["z"]
+        x, y, *rest = paired(variables, max(10, exchange.least_rows))
         if not rest or not rest[0].size:
-            return hsic_test(x, y, Permutations(999, rng), serial)
+            return hsic_test(x, y, Permutations(999, rng), exchange)
         if not (x.size and y.size):
             return NO_VARIATION
         _check_widths(x, y, rest[0])
         order = rng.permutation(sorted_rows(x, y, rest[0]))
         x, y, z = (bulk_scaled(points[order]) for points in (x, y, rest[0]))
-        return _test(x, y, z, np.argsort(order), serial)
+        return _test(x, y, z, np.argsort(order), exchange)
 
 
 def _check_widths(x: Array, y: Array, z: Array) -> None:
@@ -92,7 +108,7 @@ def _check_widths(x: Array, y: Array, z: Array) -> None:
             )
 
 
-def _test(x: Array, y: Array, z: Array, given_order: Indices, serial: bool) -> Significance:
+def _test(x: Array, y: Array, z: Array, given_order: Indices, exchange: Exchange) -> Significance:
     # x less any function of z tells as much as x does, given z, and its features are far easier to regress.
     bases, confounders = standard_bases(z), compressed(z)
     bases += _ridges(confounders, [compressed(x), compressed(y)], 1)
@@ -104,27 +120,24 @@ def _test(x: Array, y: Array, z: Array, given_order: Indices, serial: bool) -> S
     bases += _ridges(confounders, [np.hstack([linear[:, :1], curved[:, :1]]) for linear, curved in features], 2)
     sets = [part for pair in features for part in pair]
     regression = BasisRegression(bases, sets)
-    (x_linear, x_curved, y_linear, y_curved), leverage = regression.residuals()
-    left_over, blocks = {"x": x_linear[given_order], "y": y_linear[given_order]}, None
-    if serial:
-        blocks = given_order[dependence_blocks(left_over, _MOST_BLOCKS).rows(len(z), _MOST_BLOCKS)]
+    residuals, leverage = regression.residuals()
+    x_linear, x_curved, y_linear, y_curved = (each[given_order] for each in residuals)
+    scores, leverage = normal_scores(z[given_order]), leverage[given_order]
+    if pairing := exchange.pairing({"x": x_linear, "y": y_linear}, _MOST_BLOCKS):
         # Slow functions of z take a larger part of slow noise than their number says. The plain ones have all
         # of z's memory and the roughest none, so the geometric mean stands for them.
-        memory = shared_memory(normal_scores(z[given_order]), np.hstack([*left_over.values()]))
+        memory = pairing.memory(scores, np.hstack([x_linear, y_linear]))
         leverage = (leverage * np.sqrt(memory)).clip(max=0.75)
-    else:
-        warn_if_serial(left_over)
 
     x_all, y_all = np.hstack([x_linear, x_curved]), np.hstack([y_linear, y_curved])
-    scores = normal_scores(z)
     local = KernelPCA.fit(scores, gaussian_kernels(scores, 3)[1:2], rank=min(2 + 2 * z.shape[1], 16))
     where = local.stored().values * np.sqrt(local.weights)
     views = [(x_linear, y_linear), (x_all, y_all), (row_products(x_linear[:, :4], y_linear[:, :4]), where)]
-    statistics, pvalues = np.array([_zero_covariance(*view, leverage, blocks) for view in views]).T
+    statistics, pvalues = np.array([_zero_covariance(*view, leverage, pairing) for view in views]).T
     # Simes's rule, weighted: the views overlap, so Bonferroni's would be needlessly strict.
     order = np.argsort(pvalues)
     pvalue = np.min(pvalues[order] / np.cumsum(_SHARES[order])).clip(LEAST_PVALUE, 1)
-    method = _METHOD if blocks is None else "{} over {:,} blocks of {:,} rows".format(_METHOD, *blocks.shape)
+    method = f"{_METHOD} over {pairing.units}" if pairing else _METHOD
     return Significance(float(statistics.max()), float(pvalue), method, True, float(pvalue))
 
 
@@ -168,11 +181,11 @@ def _features(errors: Array) -> tuple[Array, Array]:
     return linear, curved
 
 
-def _zero_covariance(left: Array, right: Array, leverage: Array, blocks: Indices | None = None) -> tuple[float, float]:
+def _zero_covariance(left: Array, right: Array, leverage: Array, pairing: Pairing | None = None) -> tuple[float, float]:
     """Test that every product of a column of `left` and one of `right` has mean zero. Gives a score and a p-value.
 
     The squared norm of their sum is a weighted sum of chi-squares, whose first three cumulants are traces.
-    In a series the independent terms are not the rows but the sums over `blocks` of them.
+    The independent terms of the sum are the rows, or those of a `pairing`.
     """
     left, right = sorted((left, right), key=lambda side: side.shape[1])
     left = left[:, : int(_MOST_PRODUCTS**0.5)]
@@ -180,10 +193,14 @@ def _zero_covariance(left: Array, right: Array, leverage: Array, blocks: Indices
     # The regression has shrunk each residual's variance by 1 − leverage, but the sum's variance only once.
     restored = left / np.sqrt((1 - leverage).clip(min=1e-3))[:, None]
 
+    if pairing:
+        held = pairing.terms(restored.__getitem__, right.__getitem__)
+        n_terms, total = len(held), pairing.terms(left.__getitem__, right.__getitem__).sum(axis=0)
+    else:
+        n_terms, total = len(left), left.T @ right
+
     def terms(some: slice) -> Array:
-        if blocks is None:
-            return row_products(restored[some], right[some])
-        return np.array([(restored[rows].T @ right[rows]).ravel() for rows in blocks[some]])
+        return held[some] if pairing else row_products(restored[some], right[some])
 
     def scatter(some: slice) -> Array:
         products = terms(some)
@@ -194,13 +211,12 @@ def _zero_covariance(left: Array, right: Array, leverage: Array, blocks: Indices
         sizes = np.sum(products**2, axis=1)
         return np.array([sizes @ sizes, sizes @ (3 * np.sum(products @ covariance * products, axis=1) - 2 * sizes**2)])
 
-    n_terms, used = (len(left), slice(None)) if blocks is None else (len(blocks), blocks.ravel())
     covariance = reduce(np.add, over_rows(scatter, n_terms))
     traces = np.array([np.sum(covariance**2), np.sum(covariance * (covariance @ covariance))])
     # A row's product with itself adds to the statistic's mean, but does not vary.
     second, third = (traces - sum(over_rows(own_terms, n_terms))).clip(min=0.2 * traces)
     if second < 1e-18:
         return 0.0, 1.0
-    score = (np.sum((left[used].T @ right[used]) ** 2) - np.trace(covariance)) / np.sqrt(2 * second)
+    score = (np.sum(total**2) - np.trace(covariance)) / np.sqrt(2 * second)
     freedom = second**3 / third**2
     return float(score), float(chdtrc(freedom, max(0.0, freedom + score * np.sqrt(2 * freedom))))

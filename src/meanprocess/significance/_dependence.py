@@ -9,20 +9,23 @@ from typing import Any, TypeVar
 import numpy as np
 
 from meanprocess._threads import threads
-from meanprocess._types import Array, Indices, Seed
+from meanprocess._types import Array, Seed
 from meanprocess.errors import InputError
-from meanprocess.significance._features import Features, KernelPCA, ProductFeatures, StoredFeatures, gaussian_kernels
+from meanprocess.kernels import Gaussian
+from meanprocess.significance._design import Design
+from meanprocess.significance._exchange import Exchange
+from meanprocess.significance._features import KernelPCA, ProductFeatures, TakenFeatures, gaussian_kernels
 from meanprocess.significance._pvalues import NO_VARIATION, Permutations, Significance, fused, least_of_pairs
 from meanprocess.significance._samples import normal_scores, paired, shuffled
 from meanprocess.significance._scores import GROUPS, grams, grouped_scores, paired_scores
-from meanprocess.significance._series import LEAST_ROWS, dependence_blocks, warn_if_serial
 
 Item = TypeVar("Item")
 
 EXACT_ROWS = 500
 MOST_LAGS = 1001
 _KERNELS = 4
-_RANK, _SERIAL_RANK, _INTERACTION_RANK = 96, 32, 20
+_LANCASTER = "Lancaster interaction"
+_RANK, _DEPENDENT_RANK, _INTERACTION_RANK = 96, 32, 20
 
 
 def independence_test(
@@ -30,6 +33,8 @@ def independence_test(
     y: Any,
     *,
     serial: bool = False,
+    groups: Any = None,
+    places: Any = None,
     lags: int | Iterable[int] | None = None,
     n_resamples: int = 999,
     random_state: Seed = None,
@@ -44,6 +49,10 @@ def independence_test(
         landmarks stand in for the kernels.
     serial : bool
         The rows are a stationary time series, in order. Blocks of them are permuted, of a length that the data set.
+    groups : array or Series, optional
+        A label for each row. Rows with the same one, such as a person's visits, may depend on each other in any way.
+    places : array of shape (n_rows, 2) or GeoSeries, optional
+        Where each row lies on a map, whose neighbours may be alike. A GeoDataFrame or a DataArray brings its own.
     lags : int or list of int, optional
         Search these lags, in rows, and report the strongest as `lag`. At lag 3, x is paired with the y that comes three
         rows later. One number n stands for all from −n to n. The p-value allows for the search. Implies `serial`.
@@ -67,34 +76,32 @@ def independence_test(
     >>> independence_test(x[3:], x[:-3] ** 2, lags=5, random_state=0).lag
     3
     """
-    permutations, serial = Permutations(n_resamples, np.random.default_rng(random_state)), serial or lags is not None
+    permutations = Permutations(n_resamples, np.random.default_rng(random_state))
     with threads(n_jobs):
-        x, y = paired({"x": x, "y": y}, LEAST_ROWS if serial else 4)
-        return hsic_test(x, y, permutations, serial, lags)
+        variables, exchange = Design(serial or lags is not None, groups, places).paired({"x": x, "y": y})
+        x, y = paired(variables, max(4, exchange.least_rows))
+        return hsic_test(x, y, permutations, exchange, lags)
 
 
 def hsic_test(
-    x: Array, y: Array, permutations: Permutations, serial: bool, lags: int | Iterable[int] | None = None
+    x: Array, y: Array, permutations: Permutations, exchange: Exchange, lags: int | Iterable[int] | None = None
 ) -> Significance:
     """The test of independence, on two encoded variables."""
     n_rows, shifts = len(x), _checked_lags(lags, len(x))
     if not (x.size and y.size):
         return NO_VARIATION
     variables = {"x": normal_scores(x), "y": normal_scores(y)}
-    if serial:
-        rows = dependence_blocks(variables, GROUPS).rows(n_rows, GROUPS)
+    if pairing := exchange.pairing(variables, GROUPS):
         a, b = (
-            KernelPCA.fit(each, gaussian_kernels(each, _KERNELS), _SERIAL_RANK).stored() for each in variables.values()
+            KernelPCA.fit(each, gaussian_kernels(each, _KERNELS), _DEPENDENT_RANK).stored()
+            for each in variables.values()
         )
-        later, orders = _dealt(b, rows), permutations.of(len(rows))
         # The few rows that a lag pushes off one end come round at the other, and only add noise.
-        by_lag = [grouped_scores(_dealt(a, (rows - lag) % n_rows), later, rows.size, orders) for lag in shifts]
-        standardised = _standardised(np.stack(by_lag, axis=1))
+        lagged = (TakenFeatures(a, np.roll(np.arange(n_rows), lag)) for lag in shifts)
+        by_lag = pairing.scores(lagged, b, permutations)
         measure = "HSIC" if lags is None else f"HSIC at {len(shifts)} lags"
-        scores = np.hstack([*standardised.swapaxes(0, 1)])
-        verdict = permutations.verdict(scores, measure, blocks=rows.shape, least=least_of_pairs(len(rows)))
-        return verdict if lags is None else replace(verdict, lag=shifts[fused(standardised[0]).argmax()])
-    warn_if_serial(variables)
+        verdict = pairing.verdict(by_lag.reshape(len(by_lag), -1), measure, permutations)
+        return verdict if lags is None else replace(verdict, lag=shifts[fused(by_lag[0]).argmax()])
     inputs = [(each, gaussian_kernels(each, _KERNELS)) for each in shuffled([*variables.values()], permutations.rng)]
     if approximate := n_rows > EXACT_ROWS:
         left, right = (KernelPCA.fit(*each, _RANK) for each in inputs)
@@ -110,6 +117,8 @@ def interaction_test(
     z: Any,
     *,
     serial: bool = False,
+    groups: Any = None,
+    places: Any = None,
     n_resamples: int = 999,
     random_state: Seed = None,
     n_jobs: int | None = None,
@@ -126,6 +135,10 @@ def interaction_test(
         landmarks stand in for the kernels.
     serial : bool
         The rows are a stationary time series, in order. Blocks of them are permuted, of a length that the data set.
+    groups : array or Series, optional
+        A label for each row. Rows with the same one, such as a person's visits, may depend on each other in any way.
+    places : array of shape (n_rows, 2) or GeoSeries, optional
+        Where each row lies on a map, whose neighbours may be alike. A GeoDataFrame or a DataArray brings its own.
     n_resamples : int
         The number of permutations of each variable. The least possible `pvalue` is 1 / (1 + `n_resamples`).
     random_state : int or Generator, optional
@@ -146,53 +159,45 @@ def interaction_test(
     """
     permutations = Permutations(n_resamples, np.random.default_rng(random_state))
     with threads(n_jobs):
-        variables = [normal_scores(each) for each in paired({"x": x, "y": y, "z": z}, LEAST_ROWS if serial else 4)]
+        given, exchange = Design(serial, groups, places).paired({"x": x, "y": y, "z": z})
+        variables = [normal_scores(each) for each in paired(given, max(4, exchange.least_rows))]
         if not all(points.size for points in variables):
             return NO_VARIATION
-        n_rows, named, blocks = len(variables[0]), dict(zip("xyz", variables, strict=True)), None
-        if not serial:
-            warn_if_serial(named)
-            variables = shuffled(variables, permutations.rng)
-        # Three narrow kernels multiply to almost nothing, so only the middle widths are used.
-        inputs = [(points, gaussian_kernels(points, _KERNELS)[1:3]) for points in variables]
-        if serial:
-            rows = dependence_blocks(named, GROUPS).rows(n_rows, GROUPS)
-            dealt = [_dealt(KernelPCA.fit(*each, _INTERACTION_RANK).stored(), rows) for each in inputs]
-            blocks, scores = rows.shape, _lancaster(dealt, rows.size, permutations.of(len(rows)))
-            scores = [_standardised(each[:, None])[:, 0] for each in scores]
-        elif n_rows > EXACT_ROWS:
-            components = [KernelPCA.fit(*each, _INTERACTION_RANK) for each in inputs]
-            scores = _lancaster(components, n_rows, permutations.of(GROUPS))
+        if pairing := exchange.pairing(dict(zip("xyz", variables, strict=True)), GROUPS):
+            stored = [_interaction_features(points).stored() for points in variables]
+            scores = [pairing.scores([a], ProductFeatures(b, c), permutations)[:, 0] for a, b, c in _turns(stored)]
+            verdicts = [pairing.verdict(each, _LANCASTER, permutations) for each in scores]
         else:
-            matrices, orders = [grams(*each) for each in inputs], permutations.of(n_rows)
-            scores = [paired_scores(a, [m * n for m in b for n in c], orders) for a, b, c in _turns(matrices)]
-    least = least_of_pairs(blocks[0] if blocks else n_rows)
-    verdicts = [
-        permutations.verdict(each, "Lancaster interaction", approximate=n_rows > EXACT_ROWS, blocks=blocks, least=least)
-        for each in scores
-    ]
+            verdicts = _interaction_of_rows(shuffled(variables, permutations.rng), permutations)
     weakest = max(verdicts, key=lambda verdict: (verdict.pvalue, -verdict.statistic))
     return replace(weakest, pvalue_tail=max(verdict.pvalue_tail for verdict in verdicts))
 
 
-def _lancaster(three: Sequence[Features], n_rows: int, orders: Indices) -> list[Array]:
-    return [grouped_scores(a, ProductFeatures(b, c), n_rows, orders) for a, b, c in _turns(three)]
+def _interaction_of_rows(variables: Sequence[Array], permutations: Permutations) -> list[Significance]:
+    """A verdict for each variable, from permutations of its rows."""
+    n_rows = len(variables[0])
+    if approximate := n_rows > EXACT_ROWS:
+        features, orders = [_interaction_features(points) for points in variables], permutations.of(GROUPS)
+        scores = [grouped_scores(a, ProductFeatures(b, c), n_rows, orders) for a, b, c in _turns(features)]
+    else:
+        matrices, orders = [grams(points, _middle_kernels(points)) for points in variables], permutations.of(n_rows)
+        scores = [paired_scores(a, [m * n for m in b for n in c], orders) for a, b, c in _turns(matrices)]
+    least = least_of_pairs(n_rows)
+    return [permutations.verdict(each, _LANCASTER, approximate=approximate, least=least) for each in scores]
+
+
+def _middle_kernels(points: Array) -> list[Gaussian]:
+    # Three narrow kernels multiply to almost nothing.
+    return gaussian_kernels(points, _KERNELS)[1:3]
+
+
+def _interaction_features(points: Array) -> KernelPCA:
+    return KernelPCA.fit(points, _middle_kernels(points), _INTERACTION_RANK)
 
 
 def _turns(three: Sequence[Item]) -> Iterator[tuple[Item, Item, Item]]:
     """Each in turn, followed by the other two."""
     return ((three[i], three[i - 1], three[i - 2]) for i in range(3))
-
-
-def _dealt(features: StoredFeatures, rows: Indices) -> StoredFeatures:
-    """The rows of blocks in the order that makes each block a group of `grouped_scores`."""
-    return replace(features, values=features.values[rows.T.ravel()])
-
-
-def _standardised(scores: Array) -> Array:
-    """Scores of shape (n_orders, n_lags, n_kernels) in their own deviations, which memory raises unevenly."""
-    spread = scores[1:].std(axis=(0, 1))
-    return np.asarray((scores - scores[1:].mean(axis=(0, 1))) / np.where(spread > 1e-3, spread, 1))
 
 
 def _checked_lags(lags: int | Iterable[int] | None, n_rows: int) -> list[int]:

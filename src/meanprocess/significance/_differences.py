@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import combinations
 from typing import Any
 
@@ -13,32 +12,25 @@ from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 from meanprocess._threads import threads
 from meanprocess._types import Array, Indices, Seed
 from meanprocess.errors import InputError, listing
+from meanprocess.significance._design import Design
+from meanprocess.significance._exchange import Exchange
 from meanprocess.significance._features import (
-    Features,
     KernelPCA,
     StoredFeatures,
+    TakenFeatures,
+    WithLinearKernel,
     gaussian_kernels,
     landmark_count,
-    over_rows,
 )
 from meanprocess.significance._pvalues import NO_VARIATION, Permutations, Significance, holm, least_of_samples
 from meanprocess.significance._samples import fingerprint, pooled, shuffled
 from meanprocess.significance._scores import GROUPS, contrast_scores, grams, grouped_scores, sample_contrasts
-from meanprocess.significance._series import (
-    LEAST_ROWS,
-    Blocks,
-    difference_blocks,
-    looks_serial,
-    warn_of_long_memory,
-    warn_of_order,
-)
+from meanprocess.significance._series import Independent
 
 EXACT_ROWS = 1500
 _EXACT_PAIRS, _EXACT_PAIR_ROWS = 28, 500
 MOST_SAMPLES = 50
 KERNELS = 5
-# The blocks of the shortest sample, and of all together.
-SAMPLE_BLOCKS, MOST_BLOCKS = 64, 1024
 
 
 @dataclass(frozen=True)
@@ -60,6 +52,8 @@ def two_sample_test(
     y: Any,
     *,
     serial: bool = False,
+    groups: Any = None,
+    places: Any = None,
     n_resamples: int = 999,
     random_state: Seed = None,
     n_jobs: int | None = None,
@@ -73,6 +67,10 @@ def two_sample_test(
         differ. Above 1,500 rows in all, landmarks stand in for the kernels.
     serial : bool
         Each sample is a stationary time series, in order. Blocks of rows are permuted, of a length that the data set.
+    groups : pair of arrays, or a column's name, optional
+        A label for each row of each sample. A group in one sample is a cluster, and one in both is a pair or a block.
+    places : pair of arrays of shape (n_rows, 2) or of GeoSeries, or columns' names, optional
+        Where each row lies on a map, whose neighbours may be alike. A GeoDataFrame or a DataArray brings its own.
     n_resamples : int
         The number of permutations. The least possible `pvalue` is 1 / (1 + `n_resamples`).
     random_state : int or Generator, optional
@@ -93,11 +91,18 @@ def two_sample_test(
     """
     permutations = Permutations(n_resamples, np.random.default_rng(random_state))
     with threads(n_jobs):
-        return mmd_test([*_prepared({"x": x, "y": y}, "x and y", serial).values()], permutations, serial)
+        samples, exchange = _prepared(*Design(serial, groups, places).pooled({"x": x, "y": y}), "x and y")
+        return mmd_test([*samples.values()], permutations, exchange)
 
 
 def k_sample_test(
-    *samples: Any, serial: bool = False, n_resamples: int = 999, random_state: Seed = None, n_jobs: int | None = None
+    *samples: Any,
+    serial: bool = False,
+    groups: Any = None,
+    places: Any = None,
+    n_resamples: int = 999,
+    random_state: Seed = None,
+    n_jobs: int | None = None,
 ) -> GroupSignificance:
     """Test whether several samples all come from one distribution, and find the pairs that differ.
 
@@ -106,6 +111,8 @@ def k_sample_test(
     *samples : array, Series or DataFrame
         From 2 to 50, each as for `two_sample_test`, which are numbered from zero. To name them, give one dictionary of
         samples, or a table's `groupby`.
+    groups, places : optional
+        As for `two_sample_test`: one for each sample, in a list or a dictionary, or the names of columns.
     serial, n_resamples, random_state, n_jobs
         As for `two_sample_test`.
 
@@ -124,10 +131,12 @@ def k_sample_test(
     permutations, named = Permutations(n_resamples, np.random.default_rng(random_state)), _named(samples)
     titles = {f"sample {listing([name])}": name for name in named}
     with threads(n_jobs):
-        prepared = _prepared(dict(zip(titles, named.values(), strict=True)), "the samples", serial)
+        design = Design(serial, groups, places)
+        tables, exchange = design.pooled(dict(zip(titles, named.values(), strict=True)), keys=list(named))
+        prepared, exchange = _prepared(tables, exchange, "the samples")
         points = list(prepared.values())
-        overall = mmd_test(points, permutations, serial)
-        verdicts = [overall] if len(points) == 2 else _pair_verdicts(points, permutations, serial)
+        overall = mmd_test(points, permutations, exchange)
+        verdicts = [overall] if len(points) == 2 else _pair_verdicts(points, permutations, exchange)
     given, names = list(named), [titles[title] for title in prepared]
     index = [tuple(sorted(pair, key=given.index)) for pair in combinations(names, 2)]
     pairs = adjusted_table(verdicts, pd.MultiIndex.from_tuples(index, names=["first", "second"]))
@@ -159,25 +168,32 @@ def _named(samples: tuple[Any, ...]) -> dict[Hashable, Any]:
     return named
 
 
-def _prepared(samples: Mapping[str, Any], what: str, serial: bool) -> dict[str, Array]:
-    """The encoded samples, sorted by size and then by content so that they may change places."""
-    encoded = dict(zip(samples, pooled(samples, what, LEAST_ROWS if serial else 2), strict=True))
-    searched = sum(points.shape[1] for points in encoded.values())
-    if serial and difference_blocks([*encoded.values()], SAMPLE_BLOCKS).too_correlated:
-        warn_of_long_memory(encoded)
-    elif not serial and (alike := [name for name, points in encoded.items() if looks_serial(points, searched)]):
-        warn_of_order(alike)
-    return dict(sorted(encoded.items(), key=lambda item: (len(item[1]), fingerprint(item[1]))))
+def _prepared(samples: Mapping[str, Any], exchange: Exchange, what: str) -> tuple[dict[str, Array], Exchange]:
+    """The encoded samples, sorted by size and then by content so that they may change places, and their exchange."""
+    points = pooled(samples, what, exchange.least_rows)
+    names, rows = list(samples), _rows_of(points)
+    exchange.check_samples(zip(names, points, strict=True), [len(each) for each in points], points[0].shape[1])
+    order = sorted(range(len(points)), key=lambda place: (len(points[place]), fingerprint(points[place])))
+    return {names[place]: points[place] for place in order}, exchange.take(
+        np.concatenate([rows[place] for place in order])
+    )
 
 
-def mmd_test(samples: Sequence[Array], permutations: Permutations, serial: bool) -> Significance:
+def _rows_of(samples: Sequence[Array]) -> list[Indices]:
+    """Each sample's rows, where they lie each under the last."""
+    ends = np.cumsum([len(each) for each in samples])
+    return np.split(np.arange(ends[-1]), ends[:-1])
+
+
+def mmd_test(samples: Sequence[Array], permutations: Permutations, exchange: Exchange) -> Significance:
     """The test, on encoded samples."""
     points, sizes = np.concatenate(samples), [len(each) for each in samples]
     if not np.ptp(points, axis=0).any():
         return NO_VARIATION
-    if serial:
-        blocks = difference_blocks(samples, SAMPLE_BLOCKS)
-        return block_test(_components(points), block_rows(blocks, sizes), permutations, "MMD")
+    if not isinstance(exchange, Independent):
+        # Between close pairs a Gaussian kernel's finer features vary most, and would drown a small, steady shift.
+        features = WithLinearKernel(_components(points), points)
+        return exchange.comparison(samples, permutations.rng).test(features, permutations)
     points, contrasts = shuffled([points, sample_contrasts(sizes)], permutations.rng)
     # The exact test makes one pass over the Gram matrices for each contrast.
     if approximate := len(points) ** 2 * contrasts.shape[1] > EXACT_ROWS**2:
@@ -194,69 +210,19 @@ def _components(points: Array) -> KernelPCA:
     return KernelPCA.fit(points, gaussian_kernels(points, KERNELS), rank=landmark_count(points))
 
 
-def block_rows(blocks: Blocks, sizes: Sequence[int]) -> list[Indices]:
-    """For samples that lie each under the last, the rows of each one's blocks."""
-    most, starts = MOST_BLOCKS // len(sizes), np.cumsum([0, *sizes])
-    return [start + blocks.rows(size, most) for start, size in zip(starts, sizes, strict=False)]
-
-
-def block_test(features: Features, rows: Sequence[Indices], permutations: Permutations, measure: str) -> Significance:
-    """Compare samples by permuting their blocks."""
-    sums = [block_sums(features, each) for each in rows]
-    scores = _block_scores(sums, features.weights, permutations)
-    counts = [len(each) for each in rows]
-    return permutations.verdict(scores, measure, blocks=(sum(counts), rows[0].shape[1]), least=least_of_samples(counts))
-
-
-def block_sums(features: Features, rows: Indices) -> Array:
-    """The features summed over each block, of shape (n_blocks, n_features)."""
-    flat, block = rows.ravel(), np.arange(rows.size) // rows.shape[1]
-
-    def partial_sums(run: slice) -> Array:
-        sums, (present, starts) = np.zeros((len(rows), features.weights.shape[1])), np.unique(block[run], True)
-        sums[present] = np.add.reduceat(features(flat[run]), starts)
-        return sums
-
-    return np.asarray(sum(over_rows(partial_sums, rows.size)))
-
-
-def _block_scores(sums: Sequence[Array], weights: Array, permutations: Permutations) -> Array:
-    every, contrasts = np.concatenate(sums), sample_contrasts([len(each) for each in sums])
-    return contrast_scores([every * each @ every.T for each in weights], contrasts, permutations.of(len(every)))
-
-
-def _pair_verdicts(samples: Sequence[Array], permutations: Permutations, serial: bool) -> list[Significance]:
-    """Test each pair by permuting only its own rows, so that it is not judged by how the other samples differ."""
-    pairs = list(combinations(range(len(samples)), 2))
-    if serial or len(pairs) > _EXACT_PAIRS or sum(sorted(map(len, samples))[-2:]) > _EXACT_PAIR_ROWS:
-        return _pair_verdicts_by_blocks(samples, pairs, permutations, serial)
-    return [mmd_test([samples[a], samples[b]], permutations, serial) for a, b in pairs]
-
-
-def _pair_verdicts_by_blocks(
-    samples: Sequence[Array], pairs: list[tuple[int, int]], permutations: Permutations, serial: bool
-) -> list[Significance]:
-    """One set of features serves every pair. Independent rows form blocks at random."""
-    if not np.ptp(np.concatenate(samples), axis=0).any():
+def _pair_verdicts(samples: Sequence[Array], permutations: Permutations, exchange: Exchange) -> list[Significance]:
+    """Test each pair by exchanging only its own rows, so that it is not judged by how the other samples differ."""
+    pairs, points = list(combinations(range(len(samples)), 2)), np.concatenate(samples)
+    small = len(pairs) <= _EXACT_PAIRS and sum(sorted(map(len, samples))[-2:]) <= _EXACT_PAIR_ROWS
+    if small and isinstance(exchange, Independent):
+        return [mmd_test([samples[a], samples[b]], permutations, exchange) for a, b in pairs]
+    if not np.ptp(points, axis=0).any():
         return [NO_VARIATION] * len(pairs)
-    samples = samples if serial else [shuffled([each], permutations.rng)[0] for each in samples]
-    features, starts = _components(np.concatenate(samples)), np.cumsum([0, *map(len, samples)])
-
-    @cache
-    def sums(sample: int, blocks: Blocks) -> Array:
-        return block_sums(features, starts[sample] + blocks.rows(len(samples[sample]), MOST_BLOCKS // 2))
-
-    verdicts = []
-    for pair in pairs:
-        both = [samples[each] for each in pair]
-        blocks = difference_blocks(both, SAMPLE_BLOCKS) if serial else independent_blocks(min(map(len, both)))
-        summed = [sums(each, blocks) for each in pair]
-        scores, least = _block_scores(summed, features.weights, permutations), least_of_samples([*map(len, summed)])
-        verdicts.append(permutations.verdict(scores, "MMD", approximate=True, least=least))
+    # One set of features serves every pair.
+    features = WithLinearKernel(_components(points).stored(np.float32), points)
+    rows, verdicts = _rows_of(samples), []
+    for a, b in pairs:
+        both = np.concatenate([rows[a], rows[b]])
+        comparison = exchange.take(both).comparison([samples[a], samples[b]], permutations.rng)
+        verdicts.append(comparison.test(TakenFeatures(features, both), permutations))
     return verdicts
-
-
-def independent_blocks(n_rows: int) -> Blocks:
-    """Blocks of shuffled rows. Their length is a power of two, so that samples of like size share it."""
-    length = 2 ** int(np.log2(max(1, n_rows // SAMPLE_BLOCKS)))
-    return Blocks(length, length, 0.0)

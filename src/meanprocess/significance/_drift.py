@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 from scipy.special import ndtri
 
 from meanprocess._threads import thread_map, threads
@@ -22,25 +23,13 @@ from meanprocess._types import Array, Indices, Seed
 from meanprocess.columns import as_frame, frame_like, holds_times, numbers, pool, standardisation, warn_of_wild
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.kernels import Gaussian
-from meanprocess.significance._differences import (
-    SAMPLE_BLOCKS,
-    adjusted_table,
-    block_rows,
-    block_sums,
-    independent_blocks,
-    mmd_test,
-)
-from meanprocess.significance._pvalues import Permutations, Significance, least_of_samples
-from meanprocess.significance._samples import MOST_VALUES, check_rows, shuffled
-from meanprocess.significance._scores import contrast_scores, sample_contrasts
-from meanprocess.significance._series import (
-    LEAST_ROWS,
-    difference_blocks,
-    looks_serial,
-    trend_share,
-    warn_of_long_memory,
-    warn_of_order,
-)
+from meanprocess.linalg import eigen
+from meanprocess.significance._design import Design
+from meanprocess.significance._differences import adjusted_table, mmd_test
+from meanprocess.significance._exchange import Exchange
+from meanprocess.significance._pvalues import LEVEL, Permutations, Significance, least_of_samples
+from meanprocess.significance._samples import MOST_VALUES, check_rows
+from meanprocess.significance._series import Independent
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,7 +37,6 @@ if TYPE_CHECKING:
     from meanprocess.plots._drift import Histogram
 
 MOST_COLUMNS = 5000
-LEVEL = 0.05
 _BINS_A_DEVIATION, _WIDTHS = 8, (2.0, 1.0, 0.5, 0.25)
 _MOST_LABELS, _FEWEST_OF_A_LABEL, _JOINT_LABELS = 255, 3, 6
 # Beside the strongest change, another is named from this score, a chance of 1 in 200, or this share of the distance.
@@ -102,6 +90,8 @@ def compare_columns(
     new: Any,
     *,
     serial: bool = False,
+    groups: Any = None,
+    places: Any = None,
     n_resamples: int = 999,
     random_state: Seed = None,
     n_jobs: int | None = None,
@@ -114,6 +104,10 @@ def compare_columns(
         Columns of numbers, times, Booleans or labels, matched by name. A blank is a value like any other.
     serial : bool
         Each table is a stationary time series, in order. Blocks of rows are permuted, of a length that the data set.
+    groups : pair of arrays, or a column's name, optional
+        A label for each row of each sample. A group in one sample is a cluster, and one in both is a pair or a block.
+    places : pair of arrays of shape (n_rows, 2) or of GeoSeries, or columns' names, optional
+        Where each row lies on a map, whose neighbours may be alike. A GeoDataFrame or a DataArray brings its own.
     n_resamples : int
         The number of permutations. `pvalue_adjusted` comes from their fitted tail, and so can be below their floor.
     random_state : int or Generator, optional
@@ -135,22 +129,24 @@ def compare_columns(
     {'pay': 'level up: median 10.0 to 12.0', 'age': ''}
     """
     permutations = Permutations(n_resamples, np.random.default_rng(random_state))
-    columns = _read(old, new, LEAST_ROWS if serial else 2)
+    tables, exchange = Design(serial, groups, places).pooled({"old": old, "new": new})
+    columns = _read(tables["old"], tables["new"], exchange.least_rows)
     seeds = permutations.rng.integers(2**63, size=len(columns))
     with threads(n_jobs):
-        _check_order(columns, serial)
+        series = ((f"column {listing([column.name])}", part) for column in columns for part in column.series())
+        exchange.check_samples(series, columns[0].counts.sum(axis=1).tolist(), len(columns))
         jobs = [
             (column, replace(permutations, rng=np.random.default_rng(seed)))
             for column, seed in zip(columns, seeds, strict=False)
         ]
-        verdicts, scores = zip(*thread_map(lambda job: job[0].test(job[1], serial), jobs), strict=True)
+        verdicts, scores = zip(*thread_map(lambda job: job[0].test(job[1], exchange), jobs), strict=True)
         table = adjusted_table(verdicts, pd.Index([each.name for each in columns], name="column", tupleize_cols=False))
         changed = set(table.index[table["pvalue_adjusted"] <= LEVEL])
         changes = {
             each.name: each.change(found) for each, found in zip(columns, scores, strict=False) if each.name in changed
         }
         result = ColumnComparison(table.assign(change=[changes.get(name, "") for name in table.index]))
-        result.overall, result.overall_change = _whole_table(columns, table, permutations, serial)
+        result.overall, result.overall_change = _whole_table(columns, table, permutations, exchange)
     result._histograms = {column.name: column.histogram() for column in columns}
     return result
 
@@ -185,19 +181,6 @@ def _read(old: Any, new: Any, least_rows: int) -> list[_Column]:
             "Convert dates with pd.to_datetime, merge labels into broader ones, and leave out identifiers."
         )
     return columns
-
-
-def _check_order(columns: Sequence[_Column], serial: bool) -> None:
-    series = ((f"column {listing([column.name])}", column.series()) for column in columns)
-    if not serial:
-        if alike := [name for name, parts in series if any(looks_serial(each, 2 * len(columns)) for each in parts)]:
-            warn_of_order(alike)
-    elif slow := {
-        name: max(parts, key=trend_share)
-        for name, parts in series
-        if difference_blocks(parts, SAMPLE_BLOCKS).too_correlated
-    }:
-        warn_of_long_memory(slow)
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,7 +226,7 @@ class _Column(ABC):
         """Each table's coordinates, and whether each row is blank."""
         return np.split(np.column_stack([self.points(), self.bins == self.n_bins - 1]), [self.n_old])
 
-    def test(self, permutations: Permutations, serial: bool) -> tuple[Significance, Array]:
+    def test(self, permutations: Permutations, exchange: Exchange) -> tuple[Significance, Array]:
         """The verdict, and each kernel's observed score. The last kernel sees only blanks, and the others values."""
         totals, sizes = self.counts.sum(axis=0), self.counts.sum(axis=1).tolist()
         present = totals[:-1] / max(1, totals[:-1].sum())
@@ -251,14 +234,15 @@ class _Column(ABC):
         centring[:-1] -= present
         kernels = [centring @ kernel @ centring.T for kernel in self.kernels(present)]
         kernels.append(np.diag(1.0 * (np.arange(self.n_bins) == self.n_bins - 1)))
-        if serial:
-            rows = block_rows(difference_blocks(self.series(), SAMPLE_BLOCKS), sizes)
-            counts = np.array([np.bincount(self.bins[block], minlength=self.n_bins) for each in rows for block in each])
-            sizes, matrices = [len(each) for each in rows], [counts @ kernel @ counts.T for kernel in kernels]
-            scores = contrast_scores(matrices, sample_contrasts(sizes), permutations.of(len(counts)))
-        else:
+        if isinstance(exchange, Independent):
             scores = self._row_scores(kernels, centring[:, self.singled_out()], permutations)
-        return permutations.verdict(scores, "MMD", least=least_of_samples(sizes)), scores[0]
+            return permutations.verdict(scores, "MMD", least=least_of_samples(sizes)), scores[0]
+        comparison, indicators = exchange.comparison(self.series(), permutations.rng), np.eye(self.n_bins)
+        counts = comparison.sums(lambda rows: indicators[self.bins[rows]])
+        # Each kernel is a weighted sum over its own eigenvectors.
+        spectra, axes = zip(*(_eigenfeatures(kernel) for kernel in kernels), strict=True)
+        scores = comparison.scores(counts @ np.hstack(axes), block_diag(*spectra), permutations)
+        return comparison.verdict(scores, permutations), scores[0]
 
     def _row_scores(self, kernels: Sequence[Array], singles: Array, permutations: Permutations) -> Array:
         """The scores under permutations of single rows, of shape (n_orders, n_kernels + n_singles).
@@ -422,6 +406,13 @@ class _Labels(_Column):
         return np.array([self.labels[place].strip("'") for place in shown], str), shares[:, shown]
 
 
+def _eigenfeatures(kernel: Array) -> tuple[Array, Array]:
+    """The eigenvalues of a kernel that matter, as a row, and their eigenvectors."""
+    spectrum, axes = eigen(kernel)
+    kept = spectrum > 1e-9 * spectrum[-1]
+    return spectrum[None, kept], axes[:, kept]
+
+
 def _point_masses(counts: Indices) -> list[int]:
     """Of the least, the greatest and the commonest of the sorted distinct values, those that recur.
 
@@ -475,10 +466,6 @@ class _Correlations:
     right: Indices
     pooled: Array
 
-    @property
-    def weights(self) -> Array:
-        return np.ones((1, len(self.left)))
-
     def __call__(self, rows: slice | Indices) -> Array:
         by_column = np.ascontiguousarray(self.points[rows].T, np.float32)
         a, b = by_column[self.left], by_column[self.right]
@@ -486,7 +473,7 @@ class _Correlations:
 
 
 def _whole_table(
-    columns: Sequence[_Column], table: pd.DataFrame, permutations: Permutations, serial: bool
+    columns: Sequence[_Column], table: pd.DataFrame, permutations: Permutations, exchange: Exchange
 ) -> tuple[Significance, str]:
     """The best of three tests, by Bonferroni's rule: of single columns, of pairs' correlations, and of whole rows."""
     parts, n_old = [column.points() for column in columns], columns[0].n_old
@@ -496,9 +483,9 @@ def _whole_table(
     pvalue, statistic, change = table["pvalue_adjusted"].iloc[0], table["statistic"].max(), ""
     if np.unique(owner).size > 1:
         permutations = replace(permutations, count=min(permutations.count, _JOINT_RESAMPLES))
-        samples = [each if serial else shuffled([each], permutations.rng)[0] for each in np.split(points, [n_old])]
-        of_rows = mmd_test([each[:: -(-len(each) // _JOINT_ROWS)] for each in samples], permutations, serial)
-        of_pairs, pair, (old, new) = _correlation_test(samples, owner, permutations, serial)
+        samples = np.split(points, [n_old])
+        of_rows = mmd_test(exchange.thinned(samples, _JOINT_ROWS, permutations.rng), permutations, exchange)
+        of_pairs, pair, (old, new) = _correlation_test(samples, owner, permutations, exchange)
         if 3 * of_pairs.pvalue_tail <= LEVEL and abs(new - old) > 2 / np.sqrt(min(map(len, samples))) * (1 - old**2):
             first, second = (listing([columns[owner[each]].name]) for each in pair)
             change = f"correlation of {first} and {second} {_direction(old, new)}: {old:.2f} to {new:.2f}"
@@ -511,19 +498,17 @@ def _whole_table(
 
 
 def _correlation_test(
-    samples: Sequence[Array], owner: Indices, permutations: Permutations, serial: bool
+    samples: Sequence[Array], owner: Indices, permutations: Permutations, exchange: Exchange
 ) -> tuple[Significance, list[int], list[float]]:
     """The verdict, the pair of coordinates that changed most, and their correlation in each sample, or NaN."""
-    points, sizes = np.concatenate(samples), [len(each) for each in samples]
+    points = np.concatenate(samples)
     left, right = np.nonzero(owner[:, None] < owner)
     pooled = (points.T @ points / len(points))[left, right]
     kept = np.argsort(-np.abs(pooled), kind="stable")[:_MOST_PAIRS]
     features = _Correlations(points, left[kept], right[kept], pooled[kept])
-    blocks = difference_blocks(samples, SAMPLE_BLOCKS) if serial else independent_blocks(min(sizes))
-    rows = block_rows(blocks, sizes)
-    sums, contrasts = np.concatenate([block_sums(features, each) for each in rows]), sample_contrasts([*map(len, rows)])
-    sums = (sums - sums.mean(axis=0)) / sums.std(axis=0, ddof=1).clip(min=1e-4 * blocks.length)
-    scores = ((contrasts[permutations.of(len(sums)), 0] @ sums) ** 2 / len(sums) - 1) / np.sqrt(2)
+    comparison = exchange.comparison(samples, permutations.rng)
+    sums = comparison.sums(features)
+    scores = comparison.scores(sums / np.linalg.norm(sums, axis=0).clip(min=1e-3), None, permutations)
     pair = [int(side[scores[0].argmax()]) for side in (features.left, features.right)]
     correlations = [float(pd.DataFrame(each[:, pair]).corr().iat[0, 1]) for each in samples]
-    return permutations.verdict(scores, "correlations", least=least_of_samples([*map(len, rows)])), pair, correlations
+    return comparison.verdict(scores, permutations), pair, correlations

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
+from scipy.linalg import block_diag
 from scipy.spatial.distance import pdist
 
 from meanprocess._threads import thread_map
@@ -53,6 +55,36 @@ class ProductFeatures:
 
     def __call__(self, rows: slice | Indices) -> Array:
         return row_products(self.left(rows), self.right(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class TakenFeatures:
+    """The features of the rows `taken`, in that order."""
+
+    features: Features
+    taken: Indices
+
+    @property
+    def weights(self) -> Array:
+        return self.features.weights
+
+    def __call__(self, rows: slice | Indices) -> Array:
+        return self.features(self.taken[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class WithLinearKernel:
+    """Features, and one more kernel whose features are the `points` themselves."""
+
+    features: Features
+    points: Array
+
+    @property
+    def weights(self) -> Array:
+        return np.asarray(block_diag(self.features.weights, np.ones(self.points.shape[1])))
+
+    def __call__(self, rows: slice | Indices) -> Array:
+        return np.hstack([self.features(rows), self.points[rows]])
 
 
 def row_products(left: Array, right: Array) -> Array:
@@ -142,5 +174,9 @@ class KernelPCA:
             features += inner(kernel, at, self.landmarks) @ projection
         return features
 
-    def stored(self) -> StoredFeatures:
-        return StoredFeatures(np.concatenate(list(over_rows(self, len(self.points)))), self.weights)
+    def stored(self, dtype: DTypeLike = np.float64) -> StoredFeatures:
+        values, done = np.empty((len(self.points), self.weights.shape[1]), dtype), 0
+        for part in over_rows(self, len(values)):
+            values[done : done + len(part)] = part
+            done += len(part)
+        return StoredFeatures(values, self.weights)

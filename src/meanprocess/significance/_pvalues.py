@@ -12,6 +12,7 @@ from scipy.special import gammaincc, gammaln, logsumexp
 from meanprocess._types import Array, Indices
 from meanprocess.errors import InputError
 
+LEVEL = 0.05
 MOST_RESAMPLES = 99_999
 LEAST_PVALUE = float(np.finfo(np.float64).tiny)
 # A tail fitted to a thousand permutations can say no more than this.
@@ -80,22 +81,18 @@ class Permutations:
         measure: str,
         *,
         approximate: bool = False,
-        blocks: tuple[int, ...] | None = None,
+        resamples: str = "permutations",
         least: float = 0.0,
     ) -> Significance:
         """Rank the observed row of `scores` among the others.
 
-        `blocks` is the number and length of a series' blocks. `least` is the least p-value that the complete set of
-        permutations could give, where the fitted tail stops.
+        `resamples` says what the others are. `least` is the least p-value that the complete set of
+        them could give, where the fitted tail stops.
         """
         statistics = fused(scores)
         pvalue = float(_reached(statistics).mean())
-        approximate, moved = (
-            approximate or bool(blocks),
-            " of {:,} blocks of {:,} rows".format(*blocks) if blocks else "",
-        )
         kernels = "kernels approximated on landmarks" if approximate else "exact kernels"
-        method = f"{measure}, {kernels}, {self.count:,} permutations{moved}"
+        method = f"{measure}, {kernels}, {self.count:,} {resamples}"
         tail = max(_tail(scores, statistics) or pvalue, min(least, pvalue))
         return Significance(float(statistics[0]), pvalue, method, approximate, tail)
 

@@ -1,17 +1,24 @@
-"""Rows that are a time series: noticing them, and cutting them into blocks that can be permuted as rows can."""
+"""Rows in order: a series is cut into blocks that can be permuted, and independent rows are watched for one."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import ClassVar
 
 import numpy as np
 from scipy import fft
 
 from meanprocess._types import Array, Indices
 from meanprocess.errors import warn
+from meanprocess.significance._exchange import MOST_UNITS, Comparison, Exchange, Pairing, RowFeatures
+from meanprocess.significance._features import Features, TakenFeatures
+from meanprocess.significance._pvalues import Permutations, least_of_pairs
+from meanprocess.significance._samples import shuffled, sorted_rows
+from meanprocess.significance._scores import grouped_scores
 
 FEWEST_BLOCKS = 6
-LEAST_ROWS = 4 * FEWEST_BLOCKS
+# The most blocks in the shortest sample.
+SAMPLE_BLOCKS = 64
 # The share by which correlation between blocks may raise a sum's variance: what is aimed for, and what is borne.
 _AIMED_EXCESS, _MOST_EXCESS = 0.04, 0.18
 # Blocks in the shortest series, and the share of each that is left out as a gap, from the most powerful to the safest.
@@ -53,6 +60,87 @@ class Blocks:
         return self.excess > _MOST_EXCESS
 
 
+class Independent(Exchange):
+    """Any row may take the place of any other. Most tests then have an exact shortcut."""
+
+    def comparison(self, samples: Sequence[Array], rng: np.random.Generator) -> Comparison:
+        length = max(1, min(map(len, samples)) // SAMPLE_BLOCKS)
+        starts = np.cumsum([0, *map(len, samples)])
+        order = np.concatenate(
+            [start + rng.permutation(sorted_rows(each)) for start, each in zip(starts, samples, strict=False)]
+        )
+        rows = _block_rows(Blocks(length, length, 0.0), samples)
+        return Comparison.of_blocks([order[each] for each in rows], len(order))
+
+    def pairing(self, variables: Mapping[str, Array], most: int) -> None:
+        # It takes two series to void a test of dependence.
+        series = {name: points for name, points in variables.items() if looks_serial(points)}
+        if any(shared_memory(*pair) > 1 + _HARMFUL_EXCESS for pair in combinations(series.values(), 2)):
+            _warn_of_order(series)
+
+    def check_samples(self, series: Iterable[tuple[str, Array]], sizes: Sequence[int], n_columns: int) -> None:
+        if alike := {name: None for name, points in series if looks_serial(points, len(sizes) * n_columns)}:
+            _warn_of_order(alike)
+
+    def thinned(self, samples: Sequence[Array], most: int, rng: np.random.Generator) -> list[Array]:
+        return [shuffled([each], rng)[0][:most] for each in samples]
+
+
+class Series(Exchange):
+    """Each sample or variable is a stationary time series, whose blocks may change places."""
+
+    least_rows: ClassVar[int] = 4 * FEWEST_BLOCKS
+
+    def comparison(self, samples: Sequence[Array], rng: np.random.Generator) -> Comparison:
+        # The series with the longest memory sets the blocks' length.
+        choices = (_sample_blocks(each, min(map(len, samples))) for each in samples)
+        longest = max(choices, key=lambda blocks: (blocks.spacing, -blocks.length))
+        return Comparison.of_blocks(_block_rows(longest, samples), sum(map(len, samples)))
+
+    def pairing(self, variables: Mapping[str, Array], most: int) -> Pairing:
+        rows = dependence_blocks(variables, most).rows(len(next(iter(variables.values()))), most)
+        return _BlockPairing(list(rows), "{:,} blocks of {:,} rows".format(*rows.shape))
+
+    def check_samples(self, series: Iterable[tuple[str, Array]], sizes: Sequence[int], n_columns: int) -> None:
+        slow = [(name, points) for name, points in series if _sample_blocks(points, min(sizes)).too_correlated]
+        if slow:
+            warn_of_long_memory(dict(sorted(slow, key=lambda item: (item[0], trend_share(item[1])))))
+
+    def thinned(self, samples: Sequence[Array], most: int, rng: np.random.Generator) -> list[Array]:
+        return [each[:: -(-len(each) // most)] for each in samples]
+
+
+@dataclass(frozen=True, eq=False)
+class _BlockPairing(Pairing):
+    """A term for each block of a series. Blocks are equal, so they can change partners."""
+
+    blocks: Sequence[Indices]
+    units: str
+    resamples: ClassVar[str] = "permutations"
+
+    @property
+    def least(self) -> float:
+        return least_of_pairs(len(self.blocks))
+
+    def terms(self, left: RowFeatures, right: RowFeatures) -> Array:
+        return np.array([(left(rows).T @ right(rows)).ravel() for rows in self.blocks])
+
+    def scores(self, lefts: Iterable[Features], right: Features, permutations: Permutations) -> Array:
+        # In this order each block is a group of `grouped_scores`.
+        dealt, orders = np.transpose(self.blocks).ravel(), permutations.of(len(self.blocks))
+        found = [
+            grouped_scores(TakenFeatures(left, dealt), TakenFeatures(right, dealt), dealt.size, orders)
+            for left in lefts
+        ]
+        # Memory raises the scores' deviations unevenly between kernels, but alike for all lags.
+        scores = np.stack(found, axis=1)
+        spread = scores[1:].std(axis=(0, 1))
+        return np.asarray((scores - scores[1:].mean(axis=(0, 1))) / np.where(spread > 1e-3, spread, 1))
+
+    def memory(self, first: Array, second: Array) -> float:
+        return shared_memory(first, second)
+
+
 def choose_blocks(correlations: Array, n_rows: int, most: int) -> Blocks:
     """The most blocks of `n_rows` whose sums are all but uncorrelated, for terms with these autocorrelations."""
     lags = np.arange(len(correlations))
@@ -69,11 +157,15 @@ def choose_blocks(correlations: Array, n_rows: int, most: int) -> Blocks:
     return Blocks(spacing, length, excess)
 
 
-def difference_blocks(samples: Sequence[Array], most: int) -> Blocks:
-    """Blocks in which to compare series. The one with the longest memory sets their length."""
-    shortest = min(map(len, samples))
-    choices = (choose_blocks(_memory(_autocorrelations(each)), shortest, most) for each in samples)
-    return max(choices, key=lambda blocks: (blocks.spacing, -blocks.length, blocks.excess))
+def _sample_blocks(series: Array, shortest: int) -> Blocks:
+    """Blocks in which to compare a series with others, of which the shortest has so many rows."""
+    return choose_blocks(_memory(_autocorrelations(series)), shortest, SAMPLE_BLOCKS)
+
+
+def _block_rows(blocks: Blocks, samples: Sequence[Array]) -> list[Indices]:
+    """For samples that lie each under the last, the rows of each one's blocks."""
+    most, starts = MOST_UNITS // len(samples), np.cumsum([0, *map(len, samples)])
+    return [start + blocks.rows(len(each), most) for start, each in zip(starts, samples, strict=False)]
 
 
 def dependence_blocks(variables: Mapping[str, Array], most: int) -> Blocks:
@@ -163,17 +255,11 @@ def looks_serial(points: Array, searched: int = 2) -> bool:
     return found
 
 
-def warn_if_serial(variables: Mapping[str, Array]) -> None:
-    """Warn where the order of the rows would void a test of dependence, which takes two series."""
-    series = {name: points for name, points in variables.items() if looks_serial(points)}
-    if any(shared_memory(*pair) > 1 + _HARMFUL_EXCESS for pair in combinations(series.values(), 2)):
-        warn_of_order(series)
-
-
-def warn_of_order(names: Iterable[str]) -> None:
+def _warn_of_order(names: Iterable[str]) -> None:
     warn(
-        f"Neighbouring rows of {_joined(names)} are alike, as in a time series, so the p-value may be far too small. "
-        "If the rows are in order of time, pass serial=True, or --serial on the command line."
+        f"Neighbouring rows of {_joined(names)} are alike, so the p-value may be far too small. If they come in runs "
+        "from one person, site or batch, pass groups= (--groups). For a time series pass serial=True (--serial), and "
+        "for a map places= (--places)."
     )
 
 

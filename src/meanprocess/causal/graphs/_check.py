@@ -13,9 +13,9 @@ from meanprocess._types import Array, Seed
 from meanprocess.causal.graphs._graph import CausalGraph, GraphLike, as_graph
 from meanprocess.causal.graphs._identify import identify
 from meanprocess.causal.studies import Specification, as_seed, joined, names, one_of, usable_rows
-from meanprocess.columns import Encoder, as_frame
+from meanprocess.columns import Encoder
 from meanprocess.errors import InputError, listing, warn
-from meanprocess.significance import conditional_independence_test, independence_test
+from meanprocess.significance import Design, conditional_independence_test, holm, independence_test
 
 MOST_TESTS, MOST_GRAPHS = 300, 50
 # Dropping the true graph costs more than keeping a false one, so the evidence must be strong.
@@ -40,6 +40,8 @@ def check_graph(
     data: pd.DataFrame,
     *,
     alpha: float = 0.05,
+    groups: Any = None,
+    places: Any = None,
     missing: str = "raise",
     random_state: Seed = 0,
     n_jobs: int | None = None,
@@ -55,6 +57,10 @@ def check_graph(
     data : DataFrame
     alpha : float
         The chance of rejecting anything in a true graph.
+    groups : column name, array or Series, optional
+        Rows with the same label, such as a person's visits, may depend on each other in any way.
+    places : column names, array of shape (n_rows, 2) or GeoSeries, optional
+        Where each row lies on a map, whose neighbours may be alike. A GeoDataFrame brings its own.
     missing : {"raise", "drop"}
         What to do about rows with missing values.
     random_state : int or Generator, optional
@@ -77,7 +83,8 @@ def check_graph(
     """
     if not 0 < alpha < 1:
         raise InputError(f"`alpha` is {alpha}. Give a chance between 0 and 1, such as 0.05.")
-    causal, data = as_graph(graph), as_frame(data, "the data")
+    data, design = Design(groups=groups, places=places).as_columns(data, "the data")
+    causal = as_graph(graph)
     if len(causal.recorded(data.columns)) < 2:
         raise InputError(
             f"The graph's nodes are {listing(causal.dag)} and the columns are {listing(data.columns)}, which leaves no "
@@ -89,7 +96,7 @@ def check_graph(
     claims = implied(causal, data.columns)
     with threads(n_jobs):
         raw = raw_pvalues(
-            claims, data, "the data", one_of("missing", missing, ("raise", "drop")), as_seed(random_state)
+            claims, data, "the data", one_of("missing", missing, ("raise", "drop")), as_seed(random_state), design
         )
     table = pd.DataFrame([(x, y, joined(given)) for x, y, given in claims], columns=["x", "y", "given"])
     table = table.assign(pvalue=holm(raw), raw_pvalue=raw, rejected=holm(raw) < alpha)
@@ -107,11 +114,22 @@ def implied(graph: CausalGraph, columns: Collection[Hashable]) -> list[Independe
     return claims
 
 
-def raw_pvalues(claims: Sequence[Independence], data: pd.DataFrame, what: str, missing: str, seed: int) -> Array:
+def raw_pvalues(
+    claims: Sequence[Independence],
+    data: pd.DataFrame,
+    what: str,
+    missing: str,
+    seed: int,
+    design: Mapping[str, list[str]],
+) -> Array:
+    """Each claim's p-value. `design` gives the columns of `groups` or of `places`, if there are any."""
     if not claims:
         return np.empty(0)
     columns = list(names(name for x, y, given in claims for name in (x, y, *given)))
-    data = usable_rows(data, columns, what, missing)[columns]
+    described = [name for each in design.values() for name in each]
+    data = usable_rows(data, [*columns, *described], what, missing)
+    rows: dict[str, Any] = {option: data[each] for option, each in design.items()}
+    data = data[columns]
     Encoder.fit(data, what)  # A fault in a column is reported here, under the study's name.
     # Enough permutations for the least p-value to survive the correction.
     n_resamples = max(1000, 200 * len(claims)) - 1
@@ -120,22 +138,10 @@ def raw_pvalues(claims: Sequence[Independence], data: pd.DataFrame, what: str, m
         if min(data[x].nunique(), data[y].nunique()) < 2:
             return 1.0
         if given:
-            return conditional_independence_test(data[x], data[y], data[list(given)], random_state=seed).pvalue
-        return independence_test(data[x], data[y], n_resamples=n_resamples, random_state=seed).pvalue
+            return conditional_independence_test(data[x], data[y], data[list(given)], random_state=seed, **rows).pvalue
+        return independence_test(data[x], data[y], n_resamples=n_resamples, random_state=seed, **rows).pvalue
 
     return np.array([pvalue(*claim) for claim in claims])
-
-
-def holm(pvalues: Array) -> Array:
-    """Correct p-values for their number, however they depend on each other.
-
-    >>> holm(np.array([0.04, 0.01, 0.03]))
-    array([0.06, 0.03, 0.06])
-    """
-    order = np.argsort(pvalues, kind="stable")
-    corrected = np.empty(order.size)
-    corrected[order] = np.maximum.accumulate(pvalues[order] * np.arange(order.size, 0, -1))
-    return corrected.clip(max=1)
 
 
 class Candidates:
@@ -202,7 +208,7 @@ class Candidates:
         for what, study in studies.items():
             pool = list(dict.fromkeys(claim for graph in self.graphs for claim in implied(graph, study.columns)))
             claims += pool
-            raw += raw_pvalues(pool, study, what, spec.missing, spec.seed).tolist()
+            raw += raw_pvalues(pool, study, what, spec.missing, spec.seed, {}).tolist()
         weakest: list[tuple[float, Independence | None]] = []
         for graph in self.graphs:
             own = [i for i, claim in enumerate(claims) if claim.follows_from(graph)]

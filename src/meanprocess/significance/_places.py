@@ -1,0 +1,146 @@
+"""Rows of a map. Neighbours are alike, but the map's waves of different lengths and directions are all but independent.
+
+The waves are the principal components of a Brownian surface at the places, which need no length scale.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+from scipy.sparse import csc_array
+from scipy.spatial.distance import cdist
+
+from meanprocess._types import Array, Indices
+from meanprocess.errors import InputError
+from meanprocess.linalg import eigen
+from meanprocess.significance._exchange import Comparison, Exchange, Pairing, RowFeatures, block_sums, rows_by_code
+from meanprocess.significance._features import row_products
+from meanprocess.significance._pvalues import LEVEL
+from meanprocess.significance._scores import sample_contrasts
+
+FEWEST_PLACES = 8
+_MOST_CELLS = 512
+# The numbers of waves against which a difference may be judged, from the safest to the most powerful.
+_REFERENCE_WAVES = (5, 10, 20, 40)
+# A spectrum is flat up to a wave if the next three times as many keep this share of its mean power.
+_FLAT = 0.7
+
+
+@dataclass(frozen=True, eq=False)
+class Places(Exchange):
+    """Each row's position, in coordinates in which distance is true."""
+
+    positions: Array
+    least_rows: ClassVar[int] = 4
+
+    def take(self, rows: Indices) -> Self:
+        return type(self)(self.positions[rows])
+
+    @cached_property
+    def cells(self) -> Indices:
+        """Each row's cell: its own place or, on a large map, one of many compact patches with as many places each."""
+        distinct, place = np.unique(self.positions, axis=0, return_inverse=True)
+        patches: list[Indices] = [np.arange(len(distinct))]
+        while len(patches) < min(_MOST_CELLS, len(distinct)):
+            patches = [half for patch in patches for half in _halves(patch, distinct[patch]) if half.size]
+        cell = np.empty(len(distinct), np.intp)
+        cell[np.concatenate(patches)] = np.repeat(np.arange(len(patches)), [len(patch) for patch in patches])
+        return cell[place.ravel()]
+
+    @cached_property
+    def waves(self) -> Array:
+        """Of shape (n_cells, n_cells − 1), the longest first. Over the rows they are orthonormal, with mean zero."""
+        sizes = np.bincount(self.cells)
+        centres = np.column_stack([np.bincount(self.cells, along) / sizes for along in self.positions.T])
+        distances, shares, roots = cdist(centres, centres), sizes / sizes.sum(), np.sqrt(sizes)
+        means = distances @ shares
+        covariance = means + means[:, None] - distances - means @ shares
+        # The constant has no variance, and so comes first.
+        return np.asarray(eigen(roots[:, None] * covariance * roots)[1][:, :0:-1] / roots[:, None])
+
+    def check_samples(self, series: Iterable[tuple[str, Array]], sizes: Sequence[int], n_columns: int) -> None:
+        self._check_count()
+
+    def comparison(self, samples: Sequence[Array], rng: np.random.Generator) -> Comparison:
+        """Judge the contrast of the samples against the same contrast times each of the longest waves.
+
+        Those have no mean, and about the contrast's variance, whether the samples mingle, lie apart or share places.
+        So under the null hypothesis any rotation of them all is as likely (after Müller and Watson 2022).
+        """
+        sizes, points = [len(each) for each in samples], np.concatenate(samples)
+        sample = np.repeat(np.arange(len(sizes)), sizes)
+        found, unit, counts = np.unique(self.cells * len(sizes) + sample, return_inverse=True, return_counts=True)
+        cell, of_unit = np.divmod(found, len(sizes))
+        roots = np.sqrt(counts)[:, None]
+        summing = csc_array((1 / roots[unit, 0], (unit, np.arange(len(unit)))))
+        contrasts = roots * sample_contrasts(sizes)[np.cumsum(sizes) - 1][of_unit]
+        waves = self.waves[cell, : 4 * _REFERENCE_WAVES[-1]]
+        known = np.linalg.qr(np.hstack([roots, contrasts]))[0]
+        bases = [_orthonormal(contrast[:, None], waves, known) for contrast in contrasts.T]
+        moments = summing @ np.hstack([points, points**2 / np.sqrt(2)])
+        count = min(_flat_count((basis[:, 1:].T @ moments) ** 2) for basis in bases)
+        mixing = np.hstack([basis[:, : 1 + count] for basis in bases]).T
+        each_alone = np.eye(len(bases))
+
+        def draw(rng: np.random.Generator, n_draws: int) -> Array:
+            directions = rng.normal(size=(n_draws, 1 + count))
+            return np.kron(each_alone[:, None], directions / np.linalg.norm(directions, axis=1, keepdims=True))
+
+        observed = np.kron(each_alone, np.eye(1, 1 + count))
+        return Comparison(summing, mixing, observed, draw, 0.0, f"rotations with {count} waves of the map", False)
+
+    def pairing(self, variables: Mapping[str, Array], most: int) -> Pairing:
+        self._check_count()
+        return _WavePairing(rows_by_code(self.cells), f"{self.waves.shape[1]:,} waves of the map", self.waves)
+
+    def _check_count(self) -> None:
+        if (count := self.cells.max() + 1) < FEWEST_PLACES:
+            raise InputError(
+                f"There are too few different places to reach a p-value of {LEVEL}: {count}, and it takes "
+                f"{FEWEST_PLACES}. If they lie too far apart to be alike, give them as `groups`."
+            )
+
+
+def _halves(patch: Indices, positions: Array) -> list[Indices]:
+    """Cut a patch across its longest side."""
+    along = positions[:, np.ptp(positions, axis=0).argmax()]
+    return np.array_split(patch[np.argsort(along, kind="stable")], 2)
+
+
+def _orthonormal(contrast: Array, waves: Array, known: Array) -> Array:
+    """The contrast, then what is new in its product with each wave in turn, beyond the orthonormal columns `known`."""
+    products = contrast * waves
+    basis, triangle = np.linalg.qr(np.hstack([known, products]))
+    new = np.abs(np.diag(triangle))[known.shape[1] :] > 1e-8 * np.linalg.norm(products[:, :1])
+    return np.hstack([contrast / np.linalg.norm(contrast), basis[:, known.shape[1] :][:, new]])
+
+
+def _flat_count(power: Array) -> int:
+    """The number of waves over which a spectrum, of shape (n_waves, n_columns), stays flat."""
+    spectrum, count = power.sum(axis=1), min(_REFERENCE_WAVES[0], len(power))
+    for more in _REFERENCE_WAVES[1:]:
+        if len(spectrum) < more or spectrum[count : 4 * more].mean() < _FLAT * spectrum[:count].mean():
+            break
+        count = more
+    return count
+
+
+@dataclass(frozen=True, eq=False)
+class _WavePairing(Pairing):
+    """A term for each wave (after Wagner and Dray 2015), and one for what varies inside each cell."""
+
+    blocks: Sequence[Indices]
+    units: str
+    waves: Array
+
+    @property
+    def least(self) -> float:
+        return float(0.5 ** (self.waves.shape[1] - 1))
+
+    def terms(self, left: RowFeatures, right: RowFeatures) -> Array:
+        a, b, products = block_sums(self.blocks, left, right)
+        sizes = np.array([len(block) for block in self.blocks])
+        inside = products - row_products(a, b) / sizes[:, None]
+        return np.vstack([row_products(self.waves.T @ a, self.waves.T @ b), inside[sizes > 1]])
