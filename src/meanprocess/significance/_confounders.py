@@ -22,6 +22,7 @@ _MOST_PAIRED = 16
 _COMPRESS_BEYOND = 4.0
 _SWEEPS = 12
 _SMALL_BAND_PENALTY = 1.0
+_LEAST_FREEDOM = 0.1
 # The signal that may be left in the residuals, in standard deviations of a test statistic.
 _TOLERATED_BIAS = 0.15
 
@@ -139,6 +140,7 @@ def _best_ridge(points: Array, target: Array) -> tuple[Array, BSpline] | None:
     curvatures, axes = eigen((points.T * off_plane) @ points)
     best, least = None, off_plane @ off_plane * np.exp(-2 * (points.shape[1] + 6) / len(points))
     for direction in (slope, axes[:, np.abs(curvatures).argmax()]):
+        last = np.inf
         for _ in range(5):
             along = points @ direction
             if not along.std() > 1e-9:
@@ -150,6 +152,10 @@ def _best_ridge(points: Array, target: Array) -> tuple[Array, BSpline] | None:
             curve, error = BSpline(basis.t, basis.c @ fit[:-1], 3), target - design @ fit
             if error @ error < least:
                 best, least = (direction, curve), error @ error
+            # Less than one row's share of the error is no gain.
+            if abs(last - error @ error) < error @ error / len(error):
+                break
+            last = error @ error
             step = _least_squares(np.column_stack([curve(along, nu=1)[:, None] * points, design]), error)
             direction = direction + step[: direction.size]
     return best
@@ -234,15 +240,22 @@ class BasisRegression:
         ratios = (self._n_rows / energy / 10)[self._bands]
         # Among many bands some fit noise by chance, and each would cost the test rows. Small ones must show more.
         hurdle = 1 + _SMALL_BAND_PENALTY / np.sqrt(np.bincount(self._bands).clip(min=1))
+        live, coefficients = np.arange(ratios.size), np.zeros_like(cross)
         for _ in range(_SWEEPS):
-            spread = np.sqrt(ratios)
-            factor = DenseFactor(spread[:, None] * self._gram * spread + np.eye(spread.size))
-            whitened = factor.solve(spread[:, None] * cross)
-            coefficients = spread[:, None] * whitened
+            bands, spread = self._bands[live], np.sqrt(ratios[live])
+            precision = self._gram[live][:, live] * np.outer(spread, spread)
+            precision[np.diag_indices(live.size)] += 1
+            whitener = DenseFactor(precision).whitener
+            whitened = whitener.T @ (whitener @ (spread[:, None] * cross[live]))
+            coefficients[:] = 0
+            coefficients[live] = spread[:, None] * whitened
             noise = (squares - np.sum(coefficients * cross, axis=0)).clip(min=1e-10 * squares) / self._n_rows
-            determined = hurdle * np.bincount(self._bands, 1 - np.sum(factor.whitener**2, axis=0))
-            growth = np.bincount(
-                self._bands, np.sum(whitened**2 / noise, axis=1) / max(1, noise.size)
-            ) / determined.clip(min=1e-9)
+            determined = np.bincount(bands, 1 - np.einsum("ij,ij->j", whitener, whitener), energy.size)
+            signal = np.bincount(bands, np.sum(whitened**2 / noise, axis=1) / max(1, noise.size), energy.size)
+            growth = signal / (hurdle * determined).clip(min=1e-9)
             ratios = (ratios * growth[self._bands]).clip(*np.outer([1e-3, 1e9], 1 / energy[self._bands]))
+            # A band that fits next to nothing, and still fades, leaves the factorisation, whose cost is cubic.
+            fading = (growth < 1) & (growth * determined < _LEAST_FREEDOM)
+            if not (live := live[~fading[bands]]).size:
+                break
         return ratios, coefficients
