@@ -59,6 +59,26 @@ def test_commands_give_the_library_s_result(table, tmp_path, capsys, command, te
     assert (tmp_path / "w.svg").exists() == ("--plot" in command)
 
 
+@pytest.mark.parametrize(("option", "names"), [("groups", ["id"]), ("places", ["lon", "lat"])])
+def test_flags_name_the_columns_of_the_design(table, tmp_path, option, names):
+    rows = table[["a", "b"]].assign(id=[f"n{row // 2}" for row in range(60)], lon=table.c, lat=table.index % 7)
+    rows = rows[["a", "b", *names]].assign(arm=["p", "q"] * 30)
+    rows.to_csv("rows.csv", index=False)
+    x, y = (part.drop(columns="arm") for _, part in rows.groupby("arm"))
+    x.to_csv("x.csv", index=False)
+    y.iloc[:, ::-1].to_csv("y.csv", index=False)
+    samples = mp.two_sample_test(x, y, **{option: names}, random_state=0).pvalue
+    paired = mp.independence_test(rows.a, rows.b, **{option: rows[names]}, random_state=0).pvalue
+    for command, expected in (
+        (["test", "two-sample", "x.csv", "y.csv"], samples),
+        (["test", "k-sample", "rows.csv", "--by", "arm", "--columns", "a,b"], samples),
+        (["test", "independence", "rows.csv", "-x", "a", "-y", "b"], paired),
+        (["check-graph", "a -> c; b -> c", "rows.csv"], paired),
+    ):
+        assert main([*command, f"--{option}", ",".join(names), "-o", "out.json"]) == 0
+        assert json.loads((tmp_path / "out.json").read_text())[0]["pvalue"] == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("source", ["all.csv --by arm", "p.csv q.csv r.csv"])
 def test_several_samples_are_compared_in_pairs(table, capsys, source):
     for arm, rows in table.groupby("arm"):

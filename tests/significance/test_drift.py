@@ -172,3 +172,14 @@ def test_the_tail_never_claims_more_than_a_few_rows_can_show():
     assert mp.compare_columns(*apart, random_state=0).pvalue_adjusted.item() > 1.5e-4
     rare = np.arange(400) == 7
     assert mp.independence_test(rare, rare, n_resamples=199, random_state=0).pvalue_tail > 1 / 800
+
+
+@pytest.mark.parametrize("types", [["float32"], ["Float32"], ["float32", "float64"]])
+def test_values_are_the_same_in_single_and_double_precision(types):
+    double = pd.DataFrame({"rate": np.random.default_rng(0).choice([0.1, 0.2, 0.3], 300)})
+    single = double
+    for dtype in types:
+        single = single.astype(dtype)
+    assert mp.compare_columns(single, double, random_state=0).overall.pvalue > 0.9
+    assert mp.two_sample_test(double, single, n_resamples=99, random_state=0).pvalue > 0.9
+    assert mp.k_sample_test(double[:60], single[:60], double[:60], n_resamples=99, random_state=0).pvalue > 0.9

@@ -5,9 +5,11 @@ from meanprocess.significance._dependence import independence_test, interaction_
 from meanprocess.significance._design import Design
 from meanprocess.significance._differences import GroupSignificance, k_sample_test, two_sample_test
 from meanprocess.significance._drift import ColumnComparison, compare_columns
+from meanprocess.significance._groups import FEWEST_GROUPS
 from meanprocess.significance._pvalues import Significance, holm
 
 __all__ = [
+    "FEWEST_GROUPS",
     "ColumnComparison",
     "Design",
     "GroupSignificance",

@@ -16,6 +16,7 @@ from meanprocess.significance._places import Places
 from meanprocess.significance._series import Independent, Series
 
 _LONGITUDES, _LATITUDES = {"lon", "long", "lng", "longitude"}, {"lat", "latitude"}
+_MAP_AXES = {"x", "y", *_LONGITUDES, *_LATITUDES}
 
 
 class _Table(NamedTuple):
@@ -170,6 +171,9 @@ def _grid_table(source: Any, what: str) -> _Table | None:
     try:
         variables = grid_variables(source, what)
     except InputError:
+        # A faulty map must not pass for a table of its rows and columns.
+        if sum(str(name).casefold() in _MAP_AXES for name in source.indexes) > 1:
+            raise
         return None
     grid = next(iter(variables.values())).frame.grid
     columns: dict[str, Array] = {}

@@ -508,7 +508,7 @@ def _correlation_test(
     features = _Correlations(points, left[kept], right[kept], pooled[kept])
     comparison = exchange.comparison(samples, permutations.rng)
     sums = comparison.sums(features)
-    scores = comparison.scores(sums / np.linalg.norm(sums, axis=0).clip(min=1e-3), None, permutations)
+    scores = comparison.scores(sums * (np.linalg.norm(sums, axis=0) > 1e-3), None, permutations)
     pair = [int(side[scores[0].argmax()]) for side in (features.left, features.right)]
     correlations = [float(pd.DataFrame(each[:, pair]).corr().iat[0, 1]) for each in samples]
     return comparison.verdict(scores, permutations), pair, correlations

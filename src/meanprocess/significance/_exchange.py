@@ -7,6 +7,8 @@ dependence for a `Pairing`. Both reduce the rows to a few sums that are independ
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import chain
 from typing import ClassVar, Self
 
 import numpy as np
@@ -21,6 +23,8 @@ from meanprocess.significance._scores import sample_contrasts
 MOST_UNITS = 1024
 _DRAWS_AT_ONCE = 250
 _ROWS_AT_ONCE = 4096
+# A kernel whose units are smaller than this sees only rounding error.
+TINY = 1e-9
 
 # From a generator and a count to that many draws of multipliers, of shape (n_contrasts, count, n_units).
 Draw = Callable[[np.random.Generator, int], Array]
@@ -39,8 +43,6 @@ class Comparison:
         The multipliers that contrast the samples. `draw` gives others that are as likely under the null hypothesis.
     least, resamples
         The least p-value that all possible draws could give, and what the draws are, in words.
-    unbiased
-        Whether to leave out each unit's product with itself, so that units of unequal variance do not look different.
     """
 
     summing: csc_array
@@ -49,7 +51,6 @@ class Comparison:
     draw: Draw
     least: float
     resamples: str
-    unbiased: bool = True
 
     @classmethod
     def of_blocks(cls, rows: Sequence[Indices], n_rows: int) -> Self:
@@ -73,17 +74,22 @@ class Comparison:
 
     def scores(self, sums: Array, weights: Array | None, permutations: Permutations) -> Array:
         """Scores of shape (1 + n_resamples, n_kernels), the observed first. With no `weights`, one for each feature."""
-        squared = sums**2
 
-        def statistics(multipliers: Array) -> Array:
-            squares = sum((contrast @ sums) ** 2 for contrast in multipliers)
-            if self.unbiased:
-                squares = squares - np.sum(multipliers**2, axis=0) @ squared
-            return np.asarray(squares if weights is None else squares @ weights.T)
+        def weighted(squares: Array) -> Array:
+            return squares if weights is None else squares @ weights.T
 
-        found = [statistics(self.observed[:, None])]
-        found += [statistics(self.draw(permutations.rng, count)) for count in _batches(permutations.count)]
-        return standardised(np.concatenate(found), squared.sum(axis=0) @ weights.T if weights is not None else 1.0)
+        squared = weighted(sums**2)
+        draws = chain([self.observed[:, None]], (self.draw(permutations.rng, n) for n in _batches(permutations.count)))
+        found = [
+            self.statistics(weighted(reduce(np.add, ((contrast @ sums) ** 2 for contrast in each))), each, squared)
+            for each in draws
+        ]
+        return standardised(np.concatenate(found))
+
+    def statistics(self, norms: Array, multipliers: Array, squared: Array) -> Array:
+        """From each draw's squared `norms`, given the units' own in `squared`, of shape (n_units, n_kernels)."""
+        # Without each unit's product with itself, units of unequal variance do not look different.
+        return np.asarray((norms - np.sum(multipliers**2, axis=0) @ squared) / (squared.sum(axis=0) + TINY))
 
     def test(self, features: Features, permutations: Permutations) -> Significance:
         return self.verdict(self.scores(self.sums(features), features.weights, permutations), permutations)
@@ -141,7 +147,7 @@ class Pairing(ABC):
         found = [(terms.sum(axis=0, keepdims=True) ** 2 - self.centring_bias(left, right)) @ weights]
         for count in _batches(permutations.count):
             found.append((signs(permutations.rng, count, len(terms)) @ terms) ** 2 @ weights)
-        return standardised(np.concatenate(found), np.sum(terms**2, axis=0) @ weights)
+        return standardised(np.concatenate(found) / (np.sum(terms**2, axis=0) @ weights + TINY))
 
 
 class Exchange(ABC):
@@ -197,10 +203,9 @@ def signs(rng: np.random.Generator, count: int, size: int) -> Array:
     return 2.0 * rng.integers(2, size=(count, size)) - 1
 
 
-def standardised(statistics: Array, size: Array | float) -> Array:
-    """Statistics in the deviations of all but the first. Those that hardly vary, for their `size`, score nothing."""
-    spread = np.maximum(statistics[1:].std(axis=0), 1e-3 * size + 1e-12)
-    return np.asarray((statistics - statistics[1:].mean(axis=0)) / spread)
+def standardised(statistics: Array) -> Array:
+    """Statistics of about unit size, in the deviations of all but the first. Those that hardly vary score nothing."""
+    return np.asarray((statistics - statistics[1:].mean(axis=0)) / statistics[1:].std(axis=0).clip(min=1e-3))
 
 
 def _batches(count: int) -> list[int]:

@@ -1,6 +1,6 @@
 """Rows of a map. Neighbours are alike, but the map's waves of different lengths and directions are all but independent.
 
-The waves are the principal components of a Brownian surface at the places, which need no length scale.
+The waves are the principal components, at the places, of a field whose covariance is exp(−distance / reach).
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,13 +15,23 @@ from scipy.spatial.distance import cdist
 from meanprocess._types import Array, Indices
 from meanprocess.errors import InputError
 from meanprocess.linalg import eigen
-from meanprocess.significance._exchange import Comparison, Exchange, Pairing, RowFeatures, block_sums, rows_by_code
+from meanprocess.significance._exchange import (
+    TINY,
+    Comparison,
+    Exchange,
+    Pairing,
+    RowFeatures,
+    block_sums,
+    rows_by_code,
+)
 from meanprocess.significance._features import row_products
 from meanprocess.significance._pvalues import LEVEL
 from meanprocess.significance._scores import sample_contrasts
 
 FEWEST_PLACES = 8
 _MOST_CELLS = 512
+# Reaches are shares of the map's width.
+_LONGEST_REACH, _REACHES = 1.0, 8
 # The numbers of waves against which a difference may be judged, from the safest to the most powerful.
 _REFERENCE_WAVES = (5, 10, 20, 40)
 # A spectrum is flat up to a wave if the next three times as many keep this share of its mean power.
@@ -50,15 +60,47 @@ class Places(Exchange):
         return cell[place.ravel()]
 
     @cached_property
-    def waves(self) -> Array:
-        """Of shape (n_cells, n_cells − 1), the longest first. Over the rows they are orthonormal, with mean zero."""
+    def _distances(self) -> Array:
+        """Between the cells' centres, as shares of the greatest."""
         sizes = np.bincount(self.cells)
         centres = np.column_stack([np.bincount(self.cells, along) / sizes for along in self.positions.T])
-        distances, shares, roots = cdist(centres, centres), sizes / sizes.sum(), np.sqrt(sizes)
-        means = distances @ shares
-        covariance = means + means[:, None] - distances - means @ shares
-        # The constant has no variance, and so comes first.
-        return np.asarray(eigen(roots[:, None] * covariance * roots)[1][:, :0:-1] / roots[:, None])
+        distances = cdist(centres, centres)
+        return np.asarray(distances / (distances.max() or 1))
+
+    def _covariance(self, reach: float) -> Array:
+        """That of the cells' sums of a centred field, each over the root of the cell's size."""
+        sizes, raw = np.bincount(self.cells), np.exp(-self._distances / reach)
+        shares = sizes / sizes.sum()
+        means = raw @ shares
+        return np.asarray(np.sqrt(np.outer(sizes, sizes)) * (raw - means - means[:, None] + means @ shares))
+
+    def _waves(self, reach: float) -> Array:
+        """Of shape (n_cells, n_cells − 1), the longest first. Over the rows they are orthonormal, with mean zero."""
+        roots = np.sqrt(np.bincount(self.cells))
+        # The constant gets the only negative eigenvalue, and so comes first.
+        axes = eigen(self._covariance(reach) - np.outer(roots, roots))[1]
+        return np.asarray(axes[:, :0:-1] / roots[:, None])
+
+    @cached_property
+    def _long_waves(self) -> Array:
+        return self._waves(_LONGEST_REACH)[:, : 4 * _REFERENCE_WAVES[-1]]
+
+    def _fitted_reach(self, points: Array) -> float:
+        """The reach that fits the columns' covariance best, in least squares beside a nugget.
+
+        Waves of a reach that is far off are correlated, and leave out up to a fifth of a sum's variance.
+        """
+        sums = np.column_stack([np.bincount(self.cells, column - column.mean()) for column in points.T])
+        scaled = sums / np.sqrt(np.bincount(self.cells))[:, None]
+        observed = scaled @ scaled.T
+
+        def alignment(reach: float) -> float:
+            covariance = self._covariance(reach)
+            covariance -= np.eye(len(covariance)) * np.diag(covariance).mean()
+            return float(np.vdot(covariance, observed) / np.linalg.norm(covariance))
+
+        nearest = np.median(np.partition(self._distances, 1, axis=1)[:, 1])
+        return float(max(np.geomspace(nearest, _LONGEST_REACH, _REACHES), key=alignment))
 
     def check_samples(self, series: Iterable[tuple[str, Array]], sizes: Sequence[int], n_columns: int) -> None:
         self._check_count()
@@ -76,7 +118,7 @@ class Places(Exchange):
         roots = np.sqrt(counts)[:, None]
         summing = csc_array((1 / roots[unit, 0], (unit, np.arange(len(unit)))))
         contrasts = roots * sample_contrasts(sizes)[np.cumsum(sizes) - 1][of_unit]
-        waves = self.waves[cell, : 4 * _REFERENCE_WAVES[-1]]
+        waves = self._long_waves[cell]
         known = np.linalg.qr(np.hstack([roots, contrasts]))[0]
         bases = [_orthonormal(contrast[:, None], waves, known) for contrast in contrasts.T]
         moments = summing @ np.hstack([points, points**2 / np.sqrt(2)])
@@ -89,11 +131,12 @@ class Places(Exchange):
             return np.kron(each_alone[:, None], directions / np.linalg.norm(directions, axis=1, keepdims=True))
 
         observed = np.kron(each_alone, np.eye(1, 1 + count))
-        return Comparison(summing, mixing, observed, draw, 0.0, f"rotations with {count} waves of the map", False)
+        return _Rotations(summing, mixing, observed, draw, 0.0, f"rotations with {count} waves of the map")
 
     def pairing(self, variables: Mapping[str, Array], most: int) -> Pairing:
         self._check_count()
-        return _WavePairing(rows_by_code(self.cells), f"{self.waves.shape[1]:,} waves of the map", self.waves)
+        waves = self._waves(self._fitted_reach(np.hstack([*variables.values()])))
+        return _WavePairing(rows_by_code(self.cells), f"{waves.shape[1]:,} waves of the map", waves)
 
     def _check_count(self) -> None:
         if (count := self.cells.max() + 1) < FEWEST_PLACES:
@@ -101,6 +144,14 @@ class Places(Exchange):
                 f"There are too few different places to reach a p-value of {LEVEL}: {count}, and it takes "
                 f"{FEWEST_PLACES}. If they lie too far apart to be alike, give them as `groups`."
             )
+
+
+class _Rotations(Comparison):
+    """The units are the contrast and its reference waves, and a draw is a direction among them."""
+
+    def statistics(self, norms: Array, multipliers: Array, squared: Array) -> Array:
+        # A direction's share of all the power stops at one. This of it has no bound, and an exponential tail.
+        return np.asarray(-np.log((1 - norms / (squared.sum(axis=0) + TINY)).clip(min=1e-12)))
 
 
 def _halves(patch: Indices, positions: Array) -> list[Indices]:

@@ -40,6 +40,7 @@ _FEWEST_STEPS, _BEYOND_CHANCE = 20, 7.5
 # A column is sorted, or has a trend, if its steps one way outnumber those the other way by this share of all.
 _ONE_WAY = 0.6
 _JUMP = 3.0
+_RUN_LENGTHS = (8, 32, 128)
 
 
 @dataclass(frozen=True)
@@ -252,7 +253,19 @@ def looks_serial(points: Array, searched: int = 2) -> bool:
         # Sorted groups make a few large jumps, which a variance feels but a count of rows does not.
         closer = np.sign(np.abs(farther) - np.abs(near))
         found |= bool(near.var() < ratio * farther.var() and closer.sum() > 0.1 * np.abs(closer).sum())
+        found |= any(_runs_differ(column, length, bar) for length in _RUN_LENGTHS)
     return found
+
+
+def _runs_differ(column: Array, length: int, bar: float) -> bool:
+    """Whether the means of runs of rows differ more than their rows explain, as those of large clusters do."""
+    if (count := len(column) // length) < _FEWEST_STEPS:
+        return False
+    means = column[: count * length].reshape(count, length).mean(axis=1)
+    # The largest tenth is left out, for the jumps between a few sorted groups. The rest of a χ²₁ has a mean of 0.62.
+    between = np.sort(np.diff(means, 2) ** 2)[: int(0.9 * (count - 2))].mean() / 0.62
+    ratio = max(np.exp(0.9 * bar / np.sqrt(count)), 1 + 2 * _HARMFUL_EXCESS)
+    return bool(length * between > ratio * np.mean(np.diff(column, 2) ** 2))
 
 
 def _warn_of_order(names: Iterable[str]) -> None:

@@ -15,7 +15,7 @@ from meanprocess.causal.graphs._identify import identify
 from meanprocess.causal.studies import Specification, as_seed, joined, names, one_of, usable_rows
 from meanprocess.columns import Encoder
 from meanprocess.errors import InputError, listing, warn
-from meanprocess.significance import Design, conditional_independence_test, holm, independence_test
+from meanprocess.significance import FEWEST_GROUPS, Design, conditional_independence_test, holm, independence_test
 
 MOST_TESTS, MOST_GRAPHS = 300, 50
 # Dropping the true graph costs more than keeping a false one, so the evidence must be strong.
@@ -120,15 +120,15 @@ def raw_pvalues(
     what: str,
     missing: str,
     seed: int,
-    design: Mapping[str, list[str]],
+    design: Mapping[str, Sequence[Hashable]],
 ) -> Array:
     """Each claim's p-value. `design` gives the columns of `groups` or of `places`, if there are any."""
     if not claims:
         return np.empty(0)
     columns = list(names(name for x, y, given in claims for name in (x, y, *given)))
     described = [name for each in design.values() for name in each]
-    data = usable_rows(data, [*columns, *described], what, missing)
-    rows: dict[str, Any] = {option: data[each] for option, each in design.items()}
+    data = usable_rows(data, [*dict.fromkeys([*columns, *described])], what, missing)
+    rows: dict[str, Any] = {option: data[list(each)] for option, each in design.items()}
     data = data[columns]
     Encoder.fit(data, what)  # A fault in a column is reported here, under the study's name.
     # Enough permutations for the least p-value to survive the correction.
@@ -206,9 +206,12 @@ class Candidates:
         claims: list[Independence] = []
         raw: list[float] = []
         for what, study in studies.items():
+            design = {"groups": [spec.groups]} if spec.groups in study.columns else {}
+            if design and study[spec.groups].nunique() < FEWEST_GROUPS:
+                continue  # So few groups can refute nothing.
             pool = list(dict.fromkeys(claim for graph in self.graphs for claim in implied(graph, study.columns)))
             claims += pool
-            raw += raw_pvalues(pool, study, what, spec.missing, spec.seed, {}).tolist()
+            raw += raw_pvalues(pool, study, what, spec.missing, spec.seed, design).tolist()
         weakest: list[tuple[float, Independence | None]] = []
         for graph in self.graphs:
             own = [i for i, claim in enumerate(claims) if claim.follows_from(graph)]
