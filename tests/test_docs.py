@@ -30,6 +30,7 @@ def empty_folder(tmp_path, monkeypatch):
 
 
 def run(page):
+    shutil.copytree(GALLERY / "data", "data")
     names = {}
     for block in examples(page):
         exec(compile(block, page.name, "exec"), names)
@@ -43,7 +44,6 @@ def test_a_page_runs_from_top_to_bottom(page):
 
 @with_examples(*sorted(GALLERY.glob("*.md")))
 def test_a_gallery_page_draws_the_pictures_that_it_shows(page, capsys):
-    shutil.copytree(GALLERY / "data", "data")
     run(page)
     for covered in re.findall(r"inside the 90% interval ([\d.]+)$", capsys.readouterr().out, re.MULTILINE):
         assert 0.8 < float(covered) < 0.97

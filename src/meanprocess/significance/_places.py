@@ -109,7 +109,7 @@ class Places(Exchange):
         """Judge the contrast of the samples against the same contrast times each of the longest waves.
 
         Those have no mean, and about the contrast's variance, whether the samples mingle, lie apart or share places.
-        So under the null hypothesis any rotation of them all is as likely (after Müller and Watson 2022).
+        So under the null hypothesis any rotation of them all is as likely.
         """
         sizes, points = [len(each) for each in samples], np.concatenate(samples)
         sample = np.repeat(np.arange(len(sizes)), sizes)
@@ -180,7 +180,7 @@ def _flat_count(power: Array) -> int:
 
 @dataclass(frozen=True, eq=False)
 class _WavePairing(Pairing):
-    """A term for each wave (after Wagner and Dray 2015), and one for what varies inside each cell."""
+    """A term for each wave, as in Moran spectral randomisation, and one for what varies inside each cell."""
 
     blocks: Sequence[Indices]
     units: str
