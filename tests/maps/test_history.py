@@ -126,9 +126,10 @@ def test_a_history_may_reach_far_beyond_the_map(scene):
 def test_a_history_in_other_units_is_named(record):
     hills, past, truth, model = record
     coarse = hills.coarsen(truth).assign_attrs(units="degC")
-    for other, message in ((past + 273.15, "kelvins"), ((past * 1.8 + 32).assign_attrs(units="degF"), "'degF'")):
-        with pytest.warns(mp.MeanprocessWarning, match=message):
-            model.condition(coarse, hills.height, history=other)
+    with pytest.warns(mp.MeanprocessWarning, match="kelvins"):
+        model.condition(coarse, hills.height, history=past + 273.15)
+    with pytest.raises(mp.InputError, match="'hPa' and 'degC'"):
+        model.condition(coarse, hills.height, history=(past + 1000).assign_attrs(units="hPa"))
 
 
 def test_one_code_for_a_missing_value_in_the_history_spoils_nothing(record):

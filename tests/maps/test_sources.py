@@ -210,18 +210,6 @@ def test_a_gauge_s_own_height_in_feet_or_as_a_code_is_named(scene, recwarn):
         mp.downscale(None, hills.height, stations=gauges.assign(height=3.28 * gauges.height))
 
 
-def test_readings_at_other_hours_are_not_dropped_in_silence(scene, recwarn):
-    hills = scene((12, 12))
-    truth, hour = hills.days(2), pd.Timedelta("1h")
-    gauges, coarse = hills.gauges(truth, 12), hills.coarsen(truth)
-    with pytest.warns(mp.MeanprocessWarning, match="fall on the map's days but at other times"):
-        mp.downscale(coarse, hills.height, stations=gauges.assign(time=gauges.time + 9 * (gauges.station > 7) * hour))
-    recwarn.clear()
-    hourly = pd.concat([gauges.assign(time=gauges.time + n * hour) for n in (9, 12, 15)])
-    mp.downscale(coarse.assign_coords(time=coarse.time + 12 * hour), hills.height, stations=hourly)
-    assert not recwarn.list
-
-
 def test_stations_among_polygons(districts):
     counties, tracts = districts
     truth, read = 10 * tracts.age, tracts[::4]

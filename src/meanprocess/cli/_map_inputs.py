@@ -215,9 +215,8 @@ class Inputs:
             ) from error
         if value and own != value:
             table = table.rename(columns={own: value})
-            table.attrs["units"] = {
-                value if name == own else name: unit for name, unit in table.attrs.get("units", {}).items()
-            }
+            for key in {"units", "described"} & table.attrs.keys():
+                table.attrs[key] = {value if name == own else name: each for name, each in table.attrs[key].items()}
         # Beside a map, readings go by its steps.
         for dim, wanted in self.select.items():
             if dim in table and not self.coarse:
@@ -279,13 +278,14 @@ def _comparable(name: str, option: Any) -> Any:
 def _open_map(source: Source, chunks: int | None, select: Mapping[str, Sequence[str]], *, dated: bool = False) -> Any:
     """A map with a single step serves for any that is selected, unless it is `dated`."""
     from meanprocess.io import read_map
+    from meanprocess.maps import selected
 
     data = read_map(source, chunks=chunks)
     # The file's other variables, which FILE:NAME left out, may have left their coordinates behind.
     dims = {dim for each in getattr(data, "data_vars", {}).values() for dim in each.dims if each.ndim > 1}
     for dim, steps in select.items():
         if dim in dims and (dated or data.sizes[dim] > 1):
-            data = data.isel({dim: _selected(data.get_index(dim), dim, steps, source)})
+            data = selected(data, dim, _selected(data.get_index(dim), dim, steps, source))
     return data
 
 

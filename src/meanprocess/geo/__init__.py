@@ -1,6 +1,15 @@
 """Grids, polygons, coordinate systems and overlap, with no statistics. Internal: use the top-level names."""
 
-from meanprocess.geo._frame import Frame, Variable, finest, grid_variables, is_mapping, point_axes, with_coordinates
+from meanprocess.geo._frame import (
+    Frame,
+    Variable,
+    finest,
+    grid_variables,
+    is_mapping,
+    point_axes,
+    time_coordinate,
+    with_coordinates,
+)
 from meanprocess.geo._globe import WGS84, move_shapes, position, reproject, turns, wrapped
 from meanprocess.geo._grid import Grid, StraightGrid, Window
 from meanprocess.geo._overlap import Overlap, Support, no_overlap, overlap, spots, with_known_width
@@ -40,6 +49,7 @@ __all__ = [
     "position",
     "reproject",
     "spots",
+    "time_coordinate",
     "turns",
     "with_coordinates",
     "with_known_width",

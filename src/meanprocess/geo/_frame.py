@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import cf_xarray  # noqa: F401
 import numpy as np
+import pandas as pd
 import xarray as xr
 from pyproj import CRS
 from pyproj.exceptions import CRSError
@@ -149,6 +150,24 @@ def with_coordinates(data: xr.Dataset) -> xr.Dataset:
     kinds = _kinds(data.data_vars.values())
     places = {*kinds["latitude"], *kinds["longitude"]}
     return data.set_coords([name for name in data.data_vars if name in ends | places or is_mapping(data[name])])
+
+
+def time_coordinate(coords: Mapping[Any, xr.DataArray | xr.Variable]) -> Hashable | None:
+    """The coordinate of the dates that values are for, and not, say, the date that a forecast was issued."""
+
+    def is_dated(coord: xr.DataArray | xr.Variable) -> bool:
+        if isinstance(coord.dtype, pd.PeriodDtype) or coord.dtype.kind == "M":
+            return True
+        return coord.dtype == object and coord.size > 0 and hasattr(coord.values.flat[0], "timetuple")
+
+    def rank(name: Hashable) -> tuple[bool, ...]:
+        coord, meaning = coords[name], coords[name].attrs.get("standard_name")
+        is_issue = meaning == "forecast_reference_time"
+        return not is_issue, coord.ndim > 0, meaning == "time", name == "valid_time", name in coord.dims, name == "time"
+
+    ends = {_named(coord, key) for coord in coords.values() for key in ("bounds", "climatology")}
+    dated = [name for name, coord in coords.items() if name not in ends and is_dated(coord)]
+    return max([name for name in dated if not str(name).endswith(("_bnds", "_bounds"))], key=rank, default=None)
 
 
 def _named(variable: xr.Variable | xr.DataArray, key: str) -> Any:

@@ -75,10 +75,13 @@ def no_overlap(cells: Support, units: Support, roles: tuple[str, str]) -> InputE
     return InputError(f"{roles[0]} and {roles[1]} do not overlap: {'; '.join(spans)}. Check both CRSs and extents.")
 
 
-def with_known_width(grid: Support, other: Support) -> Support:
-    """A lone row or column does not say how wide it is. It is taken to reach across the other map."""
-    if not isinstance(grid, StraightGrid) or np.isfinite([grid.x_edges[0], grid.y_edges[0]]).all():
+def with_known_width(grid: Support, other: Support | None) -> Support:
+    """A lone row or column does not say how wide it is. It reaches across the other map, or has square pixels."""
+    if _has_known_width(grid):
         return grid
+    assert isinstance(grid, StraightGrid)
+    if other is None or not _has_known_width(other):
+        return _with_square_pixels(grid)
     west, south, east, north = other.extent
     x, y = reproject(np.array([west, west, east, east]), np.array([south, north, south, north]), other.crs, grid.crs)
 
@@ -88,6 +91,17 @@ def with_known_width(grid: Support, other: Support) -> Support:
 
     x = wrapped(x, grid.x[0]) if grid.angular else x
     return replace(grid, x_edges=edges(grid.x_edges, grid.x[0], x), y_edges=edges(grid.y_edges, grid.y[0], y))
+
+
+def _has_known_width(support: Support) -> bool:
+    return not isinstance(support, StraightGrid) or bool(np.isfinite([support.x_edges[0], support.y_edges[0]]).all())
+
+
+def _with_square_pixels(grid: StraightGrid) -> StraightGrid:
+    if np.isnan([grid.x_edges[0], grid.y_edges[0]]).all():
+        raise InputError("A grid of one pixel does not say how large it is. Give it bounds, or give a point instead.")
+    half = np.nanmedian(np.append(np.diff(grid.x_edges), np.diff(grid.y_edges))) * np.array([-0.5, 0.5])
+    return replace(grid, x_edges=grid.x + half) if np.isnan(grid.x_edges[0]) else replace(grid, y_edges=grid.y + half)
 
 
 def spots(support: Support, cells: Indices) -> Array:

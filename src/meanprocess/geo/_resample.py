@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -55,7 +55,8 @@ def onto_frame(
             data, codes = _numbered(data, codes), list(range(len(codes)))
     if not same:
         check_both_placed(source, target, roles)
-        source, target = with_known_width(source, target), _with_square_pixels(target, name)  # type: ignore[assignment]
+        target = with_known_width(target, None)  # type: ignore[assignment]
+        source = with_known_width(source, target)  # type: ignore[assignment]
     resampler = _Resampler(target if same else source, target, how, Packing.of(data), codes)
     tiles = [[(tile, resampler.reach(tile)) for tile in row] for row in resampler.tiles()]
     if not any(reach for row in tiles for _, reach in row):
@@ -108,16 +109,6 @@ def _same(source: Grid, target: Grid) -> bool:
     rows, columns = np.meshgrid(*(np.linspace(0.5, size - 0.5, 7) for size in target.shape))
     found = source.locate(*reproject(*target.coordinates(rows, columns), target.crs, source.crs))
     return np.allclose(found, (rows, columns), rtol=0, atol=0.01)
-
-
-def _with_square_pixels(grid: Grid, name: str) -> Grid:
-    """A lone row or column does not say how wide it is."""
-    if not isinstance(grid, StraightGrid) or np.isfinite([grid.x_edges[0], grid.y_edges[0]]).all():
-        return grid
-    if grid.size == 1:
-        raise InputError(f"{name!r} cannot be put on a single pixel of unknown size. Give it on that pixel.")
-    half = np.nanmedian(np.append(np.diff(grid.x_edges), np.diff(grid.y_edges))) * np.array([-0.5, 0.5])
-    return replace(grid, x_edges=grid.x + half) if np.isnan(grid.x_edges[0]) else replace(grid, y_edges=grid.y + half)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,8 @@ from meanprocess.io._files import staged as staged
 
 if TYPE_CHECKING:
     from meanprocess.io._cells import one_spelling as one_spelling
+    from meanprocess.io._dates import as_times as as_times
+    from meanprocess.io._dates import steps_from_text as steps_from_text
     from meanprocess.io._maps import map_output as map_output
     from meanprocess.io._maps import read_map, write_map
     from meanprocess.io._polygons import gathered as gathered
@@ -29,6 +31,7 @@ __all__ = ["read_map", "read_table", "write_map", "write_table"]
 # Imported when first used, so that `--help` waits for nothing, and a table does not wait for the map libraries.
 _HOMES = {
     "_cells": ("one_spelling",),
+    "_dates": ("as_times", "steps_from_text"),
     "_maps": ("map_output", "read_map", "write_map"),
     "_polygons": ("gathered",),
     "_stations": ("read_stations", "station_table"),

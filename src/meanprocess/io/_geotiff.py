@@ -6,7 +6,7 @@ import os
 import shutil
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import partial
 from itertools import product
 from math import prod
@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, cast
 from weakref import WeakSet
 
-import cftime
 import numpy as np
 import pandas as pd
 import rasterio
@@ -26,6 +25,7 @@ from rasterio.windows import Window
 
 from meanprocess.errors import InputError
 from meanprocess.geo import Frame, Grid, OnDisk, Packing, StraightGrid, alpha_band, finest, grid_variables
+from meanprocess.io._dates import steps_from_text
 from meanprocess.io._files import RECORD, read_record, reading, record_text
 
 _MOST_BANDS = 65_535
@@ -104,7 +104,13 @@ def _recorded(raster: _Raster, file: Any, record: dict[str, Any]) -> xr.Dataset:
         numbers = first + np.arange(prod(shape)).reshape(shape)
         variables[name] = _variable(raster, file, numbers, each["dims"], each["attrs"])
         first += numbers.size
-    steps = {dim: _steps(each, record.get("calendars", {}).get(dim)) for dim, each in record["steps"].items()}
+    steps: dict[Hashable, Any] = {}
+    for dim, texts in record["steps"].items():
+        calendar, attrs = record.get("calendars", {}).get(dim), dict(record.get("step_attrs", {}).get(dim, {}))
+        if ends := record.get("bounds", {}).get(dim):
+            attrs["bounds"] = f"{dim}_bnds"
+            steps[f"{dim}_bnds"] = ((dim, "bnds"), np.reshape(steps_from_text(ends, calendar), (-1, 2)))
+        steps[dim] = (dim, steps_from_text(texts, calendar), attrs)
     return xr.Dataset(variables, steps, record["attrs"])
 
 
@@ -166,17 +172,6 @@ def _read(raster: _Raster, bands: Any, packing: Packing, alpha: int | None, key:
     return values.reshape((*bands.shape, *values.shape[1:]))
 
 
-def _steps(steps: list[Any], calendar: str | None) -> Any:
-    """Dates were stored as text."""
-    texts = pd.Series(steps, dtype=str)
-    if calendar:
-        fields = texts.str.extract(r"(-?\d+)-(\d+)-(\d+) (\d+):(\d+):(\d+)").astype(int).to_numpy()
-        dated: Any = cftime.datetime
-        return [dated(*each, calendar=calendar) for each in fields]
-    dates = pd.to_datetime(texts.where(texts.str.contains(":")), format="ISO8601", errors="coerce")
-    return dates.to_numpy() if dates.notna().all() else steps
-
-
 def check_geotiff(grid: Grid, path: Path, n_bands: int) -> None:
     _transform(grid, path)
     if n_bands > _MOST_BANDS:
@@ -210,6 +205,12 @@ def write_geotiff(result: xr.Dataset, path: Path) -> None:
         raise InputError(f"Cannot write {path}: {unfit[0]!r} is on another grid than the rest. Write .nc.")
     variables = {name: each.data for name, each in found.items()}
     names, record = _band_names(variables, frame)
+    for dim in record["steps"].keys() & result.coords.keys():
+        axis = result[dim]
+        if "time_zone" in axis.attrs:
+            record.setdefault("step_attrs", {})[dim] = {"time_zone": axis.attrs["time_zone"]}
+        if (ends := axis.encoding.get("bounds", axis.attrs.get("bounds"))) in result and axis.dtype.kind in "MO":
+            record.setdefault("bounds", {})[dim] = list(map(str, pd.Index(result[ends].values.ravel())))
     check_geotiff(frame.grid, path, len(names))
     if all(data.chunks is None for data in variables.values()):
         _write_bands(list(variables.values()), names, record | {"attrs": result.attrs}, frame, path)

@@ -9,6 +9,7 @@ import xarray as xr
 
 from meanprocess.errors import InputError, listing, unknown
 from meanprocess.geo import finest, grid_variables, is_regions
+from meanprocess.io._dates import with_storable_times
 from meanprocess.io._files import GEOTIFF, POLYGONS, Output, Source, drafted, geopackage_tables, reading, require_dask
 from meanprocess.io._geotiff import check_geotiff, read_raster, write_geotiff
 from meanprocess.io._netcdf import read_netcdf, write_netcdf
@@ -86,6 +87,8 @@ def write_map(result: Any, path: Path | str) -> None:
     """
     if isinstance(result, xr.DataArray):
         result = result.to_dataset(name="value" if result.name is None else result.name)
+    if isinstance(result, xr.Dataset):
+        result = with_storable_times(result)
     with drafted(map_output(path, result)) as draft:
         if is_regions(result):
             write_polygons(result, draft)

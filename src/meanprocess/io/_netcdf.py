@@ -165,6 +165,12 @@ def _with_cf_metadata(result: xr.Dataset) -> xr.Dataset:
             variable.attrs.setdefault("standard_name", "time")
         if variable.attrs.get("standard_name") == "realization":
             variable.attrs.setdefault("units", "1")
+    for name in bounds:
+        # CF wants a time and its bounds in the same units, which xarray sees to only if it is given some.
+        axis = next(each for each in result.coords.values() if each.encoding.get("bounds") == name)
+        if axis.dtype.kind in "MO" and "units" not in axis.encoding:
+            result[axis.name].encoding |= {"units": "seconds since 1970-01-01", "dtype": "float64"}
+            result[name].encoding = {"dtype": "float64", "_FillValue": None}
     for name, described in zip(frame.axes, _axis_attributes(frame), strict=True):
         axis = result[name]
         axis.attrs = described | axis.attrs

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import shapely
 import xarray as xr
 
 from meanprocess.errors import InputError, listing, unknown, warn
-from meanprocess.geo import WGS84, Packing, is_mapping, is_regions, point_axes, with_coordinates
+from meanprocess.geo import WGS84, Packing, is_mapping, is_regions, point_axes, time_coordinate, with_coordinates
 from meanprocess.io._cells import as_labels, as_values, folded, without_totals
+from meanprocess.io._dates import are_local_midnights, as_times
 from meanprocess.io._files import Source
 from meanprocess.io._maps import read_map
 from meanprocess.io._table_reader import load_cells
@@ -46,11 +48,15 @@ def read_stations(
     return station_table(_read(source, value, encoding), places=places, value=value, role=str(source.path))
 
 
-def station_table(given: Any, *, places: Any = None, value: str | None = None, role: str = "stations") -> pd.DataFrame:
+def station_table(
+    given: Any, *, places: Any = None, value: str | None = None, role: str = "stations", calendar: str | None = None
+) -> pd.DataFrame:
     """A row for each reading, with `lon` and `lat`, `x` and `y` or points; `time` if there is one; and other columns.
 
     A table that has a row for each reading keeps its rows and its index. The gaps in any other form are left out.
-    `attrs["units"]` maps columns to their units, where those are known.
+    `attrs["units"]` maps columns to their units, where those are known. From arrays, `attrs["described"]` has each
+    variable's own attributes, `attrs["dimensions"]` any dimensions besides the stations' and time, and the columns
+    `time_start` and `time_end` any bounds.
 
     Parameters
     ----------
@@ -60,11 +66,13 @@ def station_table(given: Any, *, places: Any = None, value: str | None = None, r
         A row for each station, with its name and where it is, if `given` has only its name.
     value : str, optional
         The column or variable to check for, or the name to give to readings that have none.
+    calendar : str, optional
+        That of dates which are given as text, if it is a model's, such as "360_day".
     """
     if isinstance(given, xr.DataArray | xr.Dataset):
         table = _from_arrays(given, value, role)
     elif isinstance(given, pd.DataFrame):
-        table = _with_usual_names(given, value, role)
+        table = _with_usual_names(given, value, role, calendar=calendar)
         if places is not None:
             table = _joined(table, _with_usual_names(places, None, "places", dated=False), value or "value", role)
         table = table if "time" in table or value in table else _dates_as_rows(table, value or "value", role)
@@ -77,7 +85,8 @@ def station_table(given: Any, *, places: Any = None, value: str | None = None, r
         return _single_points(table, role)
     place = ("lon", "lat") if {"lon", "lat"} <= {*table.columns} else ("x", "y")
     texts = [name for name in (*place, value) if name and name in table and table[name].dtype.kind not in "biuf"]
-    return table.assign(**{name: _numbers(table[name], f"Column {name!r} of {role}") for name in texts})
+    numbers = {name: _numbers(table[name], f"Column {name!r} of {role}") for name in texts}
+    return table.assign(**numbers) if numbers else table
 
 
 def _read(source: Source, value: str | None, encoding: str) -> Any:
@@ -96,6 +105,9 @@ def _read(source: Source, value: str | None, encoding: str) -> Any:
         if re.fullmatch(_IDENTIFIER, folded(name)) and name != value:
             columns[name] = as_labels(cells)
             continue
+        if _key(name) in _SYNONYMS["time"] and are_local_midnights(cells):
+            columns[name] = cells
+            continue
         try:
             columns[name] = as_values(cells, where, loaded.unit, loaded.separator)
         except InputError:
@@ -112,7 +124,9 @@ def _key(name: Hashable) -> str:
     return re.sub(r"\s*[(\[].*[)\]]$", "", folded(str(name))).replace(" ", "_")
 
 
-def _with_usual_names(table: Any, value: str | None, role: str, *, dated: bool = True) -> Any:
+def _with_usual_names(
+    table: Any, value: str | None, role: str, *, dated: bool = True, calendar: str | None = None
+) -> Any:
     if any(table.index.names) or isinstance(table.index, pd.DatetimeIndex):
         levels = table.index.to_frame(index=False).rename(columns={0: "time"}).set_axis(table.index)
         table = table.assign(**{str(name): levels[name].array for name in levels if name not in table})
@@ -120,8 +134,14 @@ def _with_usual_names(table: Any, value: str | None, role: str, *, dated: bool =
     keys = {_key(name): name for name in table.columns[::-1]}
     if value is not None and value not in table and _key(value) in keys:
         table = table.rename(columns={keys[_key(value)]: value})
-    if dated and "date" in keys and "time" in keys and table[keys["time"]].astype(str).str.fullmatch(_CLOCK_TIME).any():
-        days = _times(table[keys["date"]], role).dt.strftime("%Y-%m-%d")
+    if (
+        dated
+        and "date" in keys
+        and "time" in keys
+        and table[keys["time"]].dtype.kind != "M"
+        and table[keys["time"]].astype(str).str.fullmatch(_CLOCK_TIME).any()
+    ):
+        days = as_times(table[keys["date"]], role).dt.strftime("%Y-%m-%d")
         table = table.assign(**{keys["time"]: days + " " + table[keys["time"]].astype("string")})
     for usual, names in _SYNONYMS.items():
         found = next((keys[name] for name in names if name in keys and keys[name] != value), None)
@@ -141,27 +161,10 @@ def _with_usual_names(table: Any, value: str | None, role: str, *, dated: bool =
         table = table.rename(columns={dates[0]: "time"})
     if "time" not in table:
         return table
-    times = _times(table["time"], role)
+    times = as_times(table["time"], role, calendar)
     if "time" not in keys and times.dtype.kind in "iuf" and times.between(10_000, 80_000).any():
         raise InputError(f"{role} has dates such as {times.max():g}, as a spreadsheet counts days. Write 2024-01-31.")
     return table.assign(time=times)
-
-
-def _times(column: pd.Series, role: str) -> pd.Series:
-    """Dates in UTC. Steps that are plain numbers, labels or dates of another calendar stay as they are."""
-    if isinstance(column.dtype, pd.PeriodDtype):
-        return column.dt.to_timestamp()
-    if column.dtype.kind == "M" or pd.api.types.infer_dtype(column) in ("date", "datetime"):
-        return pd.to_datetime(column, utc=True).dt.tz_localize(None)
-    if column.dtype == object and hasattr(column.iloc[0] if len(column) else None, "calendar"):
-        return column
-    text = column.astype("string").reset_index(drop=True)
-    text = text.str.replace(r"^((?:1[89]|2\d)\d\d)([01]\d)([0-3]\d)(?:\.0)?$", r"\1-\2-\3", regex=True)
-    text = text.str.replace(r"^(\d{4}-\d\d)$", r"\1-01", regex=True)
-    if column.dtype.kind in "iuf" and not text.str.contains(r"\d-", na=True).all():
-        return column
-    times = as_values(text, f"The time of {role}", "row", None)
-    return times.set_axis(column.index) if times.dtype.kind == "M" else column
 
 
 def _station_keys(names: Iterable[Any]) -> pd.Index:
@@ -222,7 +225,7 @@ def _stations_as_rows(table: pd.DataFrame, known: Any, value: str, role: str) ->
 def _dates_as_rows(table: Any, value: str, role: str) -> Any:
     headers = pd.Series(table.columns.astype(str), table.columns)
     headers = headers[headers.str.fullmatch(r"\d{4}-\d\d(-\d\d.*)?|\d{8}|\d+[ /.-]\w+[ /.-]\d+")]
-    if headers.empty or (times := _times(headers, role)).dtype.kind != "M":
+    if headers.empty or (times := as_times(headers, role)).dtype.kind != "M":
         return table
     long = _melted(table, list(table.columns.drop(headers.index)), list(headers.index), "time", value, role)
     long = long.assign(time=times[long["time"]].to_numpy())
@@ -246,11 +249,8 @@ def _numbers(column: pd.Series, where: str) -> Any:
 
 def _single_points(table: Any, role: str) -> Any:
     points = table.geometry
-    several = (
-        points.notna()
-        & ~points.is_empty
-        & (~points.geom_type.isin(["Point", "MultiPoint"]) | (points.count_geometries() > 1))
-    )
+    is_one = points.geom_type.isin(["Point", "MultiPoint"]) & (points.count_geometries() <= 1)
+    several = ~(is_one | points.isna() | points.is_empty)
     if several.any():
         raise InputError(f"{role} must be points, but rows {listing(table.index[several])} are not. Give centroids.")
     return (
@@ -282,28 +282,52 @@ def _from_arrays(given: xr.DataArray | xr.Dataset, value: str | None, role: str)
         for name in names
         if data[name].dtype.kind in "iuf"
     }
+    clock = _clock(data[first])
+    ends = data[clock].encoding.get("bounds", data[clock].attrs.get("bounds")) if clock else None
+    bounds = data[ends].variable if ends in data.variables else None
     data = data[names].assign(unpacked).assign_coords({y.name: y.variable, x.name: x.variable})
     data = data.drop_vars([name for name, each in data.coords.items() if is_mapping(each) or {*each.dims} - {*dims}])
-    table = data.to_dataframe(list(dims)).dropna(subset=readings, how="all").reset_index()
-    clock = next(
-        (name for name in dims if table[name].dtype.kind == "M" or isinstance(data.indexes.get(name), xr.CFTimeIndex)),
-        None,
-    )
     usual = {y.name: "lat", x.name: "lon"} if crs is WGS84 else {y.name: "y", x.name: "x"}
-    usual |= {clock: "time"} if clock and "time" not in table else {}
-    table = table.drop(columns=[name for name in usual.values() if name not in usual], errors="ignore").rename(
-        columns=usual
-    )
-    for name in (name for name in data.variables if data[name].dtype.kind == "S" and name in table):
-        table[name] = table[name].str.decode("utf-8", "replace").str.strip()
+    usual |= {clock: "time"} if clock else {}
+    columns = {dim: xr.Variable(dim, np.arange(size)) for dim, size in data.sizes.items()} | dict(data.variables)
+    columns = {
+        usual.get(name, name): each for name, each in columns.items() if name in usual or name not in usual.values()
+    }
+    if bounds is not None:
+        columns |= {"time_start": bounds[..., 0], "time_end": bounds[..., -1]}
     if crs is not None and crs is not WGS84:
+        columns["geometry"] = xr.Variable(x.dims, shapely.points(columns.pop("x").values, columns.pop("y").values))
+    sizes = {dim: data.sizes[dim] for dim in dims}
+    filled = np.any([data[name].transpose(*dims).notnull() for name in readings], axis=0)
+    table = pd.DataFrame({name: _column(each, sizes, filled) for name, each in columns.items()}, copy=False)
+    if "geometry" in columns:
         import geopandas
 
-        table = geopandas.GeoDataFrame(
-            table, geometry=geopandas.points_from_xy(table.pop("x"), table.pop("y")), crs=crs
-        )
-    table.attrs = {"units": {name: given[name].attrs["units"] for name in names if "units" in given[name].attrs}}
+        table = geopandas.GeoDataFrame(table, crs=crs)
+    texts = {name: {key: each for key, each in given[name].attrs.items() if isinstance(each, str)} for name in names}
+    table.attrs = {
+        "units": {name: each["units"] for name, each in texts.items() if "units" in each},
+        "described": texts,
+        "dimensions": [dim for dim in dims if dim not in (*y.dims, *(data[clock].dims if clock else ["time"]))],
+    }
     return table
+
+
+def _clock(data: xr.DataArray) -> Hashable | None:
+    """The coordinate that says when readings were made. One along the stations alone may say when each was set up."""
+    name = time_coordinate(data.coords)
+    return name if name in ("time", *data.dims) or (name and data[name].attrs.get("standard_name") == "time") else None
+
+
+def _column(variable: xr.Variable, sizes: dict[Hashable, int], filled: Any) -> Any:
+    """The variable at each reading, with no copy of it as large as the array. Text is stored once."""
+    values: Any = variable.to_index().array if variable.ndim == 1 and variable.dtype.kind == "M" else variable.values
+    if values.dtype.kind == "S":
+        values = np.char.strip(np.char.decode(values, "utf-8", "replace"))
+    if variable.ndim != 1:
+        return xr.Variable(variable.dims, values).set_dims(sizes).values[filled]
+    places = xr.Variable(variable.dims, np.arange(variable.size, dtype=np.int32)).set_dims(sizes).values[filled]
+    return (pd.Categorical(values) if values.dtype.kind == "U" else values)[places]
 
 
 def _unragged(data: xr.Dataset) -> xr.Dataset:

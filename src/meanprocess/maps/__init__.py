@@ -3,5 +3,6 @@
 from meanprocess.maps._exceedance import exceedance_map
 from meanprocess.maps._picture import result_picture, summary_picture
 from meanprocess.maps._saved import model_files, model_output
+from meanprocess.maps._slices import selected
 
-__all__ = ["exceedance_map", "model_files", "model_output", "result_picture", "summary_picture"]
+__all__ = ["exceedance_map", "model_files", "model_output", "result_picture", "selected", "summary_picture"]

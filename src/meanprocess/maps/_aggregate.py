@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,10 +26,12 @@ from meanprocess.geo import (
     with_known_width,
 )
 from meanprocess.maps._domain import blocks
+from meanprocess.maps._panel import REGION_DIMS, Panel
 from meanprocess.maps._problem import MapProblem
-from meanprocess.maps._result import REGION_DIMS, as_dataset, as_regions, attributes
+from meanprocess.maps._quantity import time_method, with_time_method
+from meanprocess.maps._result import as_dataset, as_regions, attributes
 from meanprocess.maps._scenes import WHOLE
-from meanprocess.maps._slices import are_dates
+from meanprocess.maps._slices import Slices
 from meanprocess.maps._stored import chosen, estimates, read_stored, restored
 
 _VALUES_AT_ONCE = 2**24
@@ -51,7 +53,8 @@ def aggregate(result: Any, regions: Any = None, *, of: str | None = None, time: 
     of : str, optional
         One variable, such as `"cases_rate"`. By default the downscaled one, and its rate if it has one.
     time : str, optional
-        Also average, or sum, over periods: a pandas frequency such as `"MS"` or `"YS"`, or `"all"`.
+        Also over periods: a pandas frequency such as `"MS"` or `"YS"`, or `"all"`. Steps weigh by their length, and
+        are summed if they are totals, counts, or sums over time.
 
     Returns
     -------
@@ -73,7 +76,8 @@ def aggregate(result: Any, regions: Any = None, *, of: str | None = None, time: 
             "or use MapModel.aggregate."
         )
     stored = read_stored(result)
-    like, periods = _like(result, regions, time), _Periods.of(stored.coords, time)
+    method = time_method(stored.variables[downscaled].attrs)
+    like, periods = _like(result, stored.panel, regions, time), _Periods.of(stored.coords, method, time)
     frame = _frame(like)
     weights, variables = stored.variables.get(f"{downscaled}_weights"), {}
     for name in names:
@@ -90,12 +94,13 @@ def aggregate(result: Any, regions: Any = None, *, of: str | None = None, time: 
                 xr.Variable((*lead, *others, *plane), each)
                 for lead, each in zip(((), ("draw",), ()), found, strict=True)
             )
-        mean, draws = (periods.reduce(each, summed) for each in (mean, draws))
+        over_time = _is_summed(method, kind) and name == downscaled
+        mean, draws = (periods.reduce(each, over_time) for each in (mean, draws))
         parts = {"": mean, "_std": draws.std("draw", ddof=1, skipna=False), "_draws": draws}
         if f"{name}_quantiles" in stored.variables:
             parts["_quantiles"] = draws.compute().quantile(stored.coords["quantile"].values, "draw", skipna=False)
         for suffix, values in parts.items():
-            attrs = getattr(stored.variables.get(name + suffix), "attrs", {})
+            attrs = periods.described(getattr(stored.variables.get(name + suffix), "attrs", {}), over_time)
             variables[name + suffix] = _laid_out(xr.Variable(values.dims, values.data, attrs), frame)
         if weights is not None and mass is not None and not summed:
             variables[f"{downscaled}_weights"] = _laid_out(periods.reduce(mass, False), frame)
@@ -107,10 +112,15 @@ def aggregate(result: Any, regions: Any = None, *, of: str | None = None, time: 
     return pooled
 
 
-def _like(result: Any, regions: Any, time: str | None) -> Any:
+def _like(result: Any, panel: Panel | None, regions: Any, time: str | None) -> Any:
     if regions is None and time is None:
         raise InputError("There is nothing to aggregate over. Give regions, time, or both.")
-    return result if regions is None else regions
+    return regions if regions is not None else panel.areas if panel else result
+
+
+def _is_summed(method: str | None, kind: str) -> bool:
+    """Over time. A total that is said to be a mean or a snapshot, such as a population, is not."""
+    return kind != "mean" if method is None else method == "sum"
 
 
 def _frame(like: Any) -> Frame | None:
@@ -129,28 +139,52 @@ class _Periods:
     dim: Hashable | None
     steps: list[Indices]
     coords: dict[Hashable, xr.Variable]
+    lengths: Array
 
     @classmethod
-    def of(cls, coords: dict[Hashable, xr.Variable], time: str | None) -> _Periods:
+    def of(cls, coords: dict[Hashable, xr.Variable], method: str | None, time: str | None) -> _Periods:
         if time is None:
-            return cls(None, [], coords)
-        axes = {name: coord for name, coord in coords.items() if coord.dims == (name,)}
-        dim = next((name for name, coord in axes.items() if are_dates(coord.to_index())), "time")
-        if dim not in axes:
+            return cls(None, [], coords, np.empty(0))
+        described = xr.Dataset(coords=coords)
+        slices = Slices(dict(described.sizes), described, method)
+        if (dim := slices.time) is None:
             raise InputError("The map has no dimension of time to aggregate over. Leave time out.")
         rest = {name: coord for name, coord in coords.items() if dim not in coord.dims}
+        own = slices.intervals
+        lengths = own.durations if own and own.length else np.ones(slices.sizes[dim])
         if time == "all":
-            return cls(dim, [np.arange(axes[dim].size)], rest)
-        # A table's dates are kept as text.
-        dates = pd.to_datetime(axes[dim].values).to_numpy() if axes[dim].dtype.kind == "U" else axes[dim].values
-        numbers = xr.DataArray(np.arange(dates.size), {dim: dates}, [dim]).sortby(dim)
+            return cls(dim, [np.arange(lengths.size)], rest, lengths)
+        refusal = InputError(
+            f"time is {time!r}. For a map with dates give a frequency such as 'D', 'MS' or 'YS'; for any, 'all'."
+        )
+        if own is None:
+            raise refusal
+        # A step belongs where its middle is, wherever its stamp lies.
+        middles, zone = own.dates(own.middle), getattr(slices.dates(), "tz", None)
+        middles = middles.tz_localize("UTC").tz_convert(zone) if zone else middles
+        numbers = xr.DataArray(np.arange(lengths.size), {"step": middles}, ["step"]).sortby("step")
         try:
-            periods = {start: each.to_numpy() for start, each in numbers.resample({dim: time})}
+            periods = {start: each.to_numpy() for start, each in numbers.resample(step=time)}
         except (ValueError, TypeError) as error:
-            raise InputError(
-                f"time is {time!r}. For a map with dates give a frequency such as 'D', 'MS' or 'YS'; for any, 'all'."
-            ) from error
-        return cls(dim, list(periods.values()), rest | {dim: xr.Variable(dim, np.array(list(periods)))})
+            raise refusal from error
+        steps, ends = list(periods.values()), own.start + np.nan_to_num(own.durations)
+        covered = replace(
+            own,
+            start=np.array([own.start[each].min() for each in steps]),
+            end=np.array([ends[each].max() for each in steps]),
+        )
+        rest[dim] = xr.Variable(dim, pd.Index(list(periods)), {"bounds": f"{dim}_bnds"})
+        rest[f"{dim}_bnds"] = xr.Variable((dim, "bnds"), covered.bounds())
+        return cls(dim, steps, rest, lengths)
+
+    def described(self, attrs: dict[str, Any], summed: bool) -> dict[str, Any]:
+        if self.dim is None or "cell_methods" not in attrs:
+            return attrs
+        return attrs | {"cell_methods": with_time_method(attrs["cell_methods"], "sum" if summed else "mean")}
+
+    def weights(self, steps: Indices, summed: bool) -> xr.Variable:
+        lengths = self.lengths[steps]
+        return xr.Variable([self.dim], np.ones(steps.size) if summed else lengths / lengths.sum())
 
     def each(self, variable: xr.Variable, reduce: Callable[[xr.Variable, Indices], xr.Variable]) -> xr.Variable:
         if self.dim is None:
@@ -162,17 +196,20 @@ class _Periods:
 
     def reduce(self, variable: xr.Variable, summed: bool) -> xr.Variable:
         """A period with a missing step is missing."""
-        return self.each(variable, lambda some, _: (some.sum if summed else some.mean)([self.dim], skipna=False))
+        return self.each(
+            variable, lambda some, steps: (some * self.weights(steps, summed)).sum([self.dim], skipna=False)
+        )
 
     def reduce_spread(self, std: xr.Variable, persistence: xr.Variable, summed: bool) -> xr.Variable:
         """`persistence` is a root of the correlation between steps, along `__pattern`, short of an independent rest."""
 
         def spread(some: xr.Variable, steps: Indices) -> xr.Variable:
             own, dim = persistence.isel({self.dim: steps}), [self.dim]
+            some = some * self.weights(steps, summed)
             common = xr.dot(xr.DataArray(own), xr.DataArray(some), dim=dim).variable
             fresh = 1 - (own**2).sum("__pattern")
             rest = (some**2 * fresh * (fresh > 0)).sum(dim, skipna=False)
-            total = (rest + (common**2).sum("__pattern", skipna=False)) ** 0.5 / (1 if summed else steps.size)
+            total = (rest + (common**2).sum("__pattern", skipna=False)) ** 0.5
             return xr.Variable(total.dims, total.data)
 
         return self.each(std, spread)
@@ -201,9 +238,10 @@ def aggregate_field(
     predict: Callable[[], Any],
 ) -> Any:
     """Errors in two slices are taken to be as alike over a region as they are at one unit."""
-    like, slices, kind = _like(problem.template, regions, time), problem.slices, fields[0].model.kind
+    like, slices = _like(problem.template, problem.fine.panel, regions, time), problem.slices
+    kind = fields[0].model.kind
     frame = problem.fine.frame if regions is None else _frame(regions)
-    periods = _Periods.of(dict(slices.coords.variables), time)
+    periods = _Periods.of(dict(slices.coords.variables), slices.method, time)
     stems, plane = ("", "_rate")[: 1 + (kind == "count")], REGION_DIMS if frame is None else frame.dims
     if regions is None:
         stored = read_stored(predict()).variables
@@ -216,14 +254,15 @@ def aggregate_field(
             found[stem] = [xr.Variable(dims, each.T.reshape(shape)) for each in tables]
     variables = {}
     for stem, (mean, std) in found.items():
-        summed = kind != "mean" and not stem
+        summed = _is_summed(slices.method, kind) and not stem
         if time is not None:
             root = xr.Variable(("__pattern", *slices.sizes), persistence().reshape(-1, *slices.sizes.values()))
             std = periods.reduce_spread(std, root, summed)
         mean = periods.reduce(mean, summed)
         for suffix, values in ((stem, mean), (f"{stem}_std", std.transpose(*mean.dims))):
             variables[problem.name + suffix] = _laid_out(
-                xr.Variable(values.dims, values.data, attributes(problem, suffix, kind)), frame
+                xr.Variable(values.dims, values.data, periods.described(attributes(problem, suffix, kind), summed)),
+                frame,
             )
     return (
         as_regions(variables, periods.coords, like) if frame is None else as_dataset(variables, periods.coords, frame)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,32 +17,47 @@ from meanprocess.geo import (
     Support,
     as_numbers,
     grid_variables,
-    is_mapping,
     is_regions,
-    with_coordinates,
 )
-
-_KEPT_ATTRIBUTES = ("units", "long_name", "standard_name", "cell_methods")
+from meanprocess.maps._panel import Panel, outlines
+from meanprocess.maps._quantity import Rescaling, column_attributes, description, time_method
+from meanprocess.maps._readings import distinct_rows
+from meanprocess.maps._slices import Slices, coordinates_along
 
 
 @dataclass(frozen=True, eq=False)
 class Coarse:
-    """`values` has shape (n_cells, n_slices). `slices` has the other dimensions, with their coordinates."""
+    """`values` has shape (n_cells, n_slices). `factors` took each slice from its own units to those of `attrs`."""
 
     name: str
     support: Support
     values: Array
-    slices: xr.Dataset
-    sizes: dict[Hashable, int]
+    slices: Slices
     attrs: dict[str, Any]
     frame: Frame | None
     lazy: bool
+    panel: Panel | None = None
+    factors: Array | float = 1.0
+
+    def in_units_of(self, first: Coarse) -> Coarse:
+        steps = self.slices.intervals, first.slices.intervals
+        rescaling = Rescaling.between(self.attrs, first.attrs, steps).judged_by(self.values, first.values)
+        if not rescaling.changes:
+            return self
+        factors = rescaling.factors(*steps)
+        factors = factors[self.slices.along_time()] if factors.size > 1 else factors
+        attrs = self.attrs | {key: first.attrs[key] for key in {"units"} & first.attrs.keys()}
+        return replace(self, values=self.values * factors + rescaling.offset, attrs=attrs, factors=factors)
 
     def names(self, cells: Indices) -> str:
         return listing(self.support.names(cells))
 
     def per_cell(self, given: Any, source: Any, role: str) -> Array:
-        """A number, a name in `source`, or an array like its values, in the shape of `values`."""
+        """A spread in the shape of `values`: a number in the result's units, or a name or array in the map's own."""
+        spread = self._per_cell(given, source, role)
+        return spread * self.factors if isinstance(given, str) or np.ndim(given) else spread
+
+    def _per_cell(self, given: Any, source: Any, role: str) -> Array:
         if isinstance(given, str):
             given = _column(source, given, "coarse") if self.frame is None else _variable(source, given, "coarse").data
         if self.frame is None or not np.ndim(given):
@@ -53,6 +67,8 @@ class Coarse:
                 else given
             )
             values = as_numbers(given, role).reshape(-1, 1)
+            if self.panel and len(values) == len(source):
+                values = self.panel.table(values[:, 0])
             if len(values) not in (1, len(self.values)):
                 raise InputError(
                     f"{role} has {len(values)} values for {len(self.values)} cells. Give one, or one each."
@@ -78,16 +94,22 @@ def read_coarse(source: Any, value: str | None, role: str = "coarse") -> Coarse:
             raise InputError(
                 f"{role} is a table of polygons. Choose its value (value= or --value): {listing(numeric)}."
             )
-        values = as_numbers(_column(source, value, role), f"Column {value!r} of {role}")[:, None]
-        coarse = Coarse(value, Regions.of(source, role), values, xr.Dataset(), {}, {}, None, False)
+        values = as_numbers(_column(source, value, role), f"Column {value!r} of {role}")
+        attrs = description(column_attributes(source, value), f"{value!r} of {role}")
+        if panel := Panel.of(source, role):
+            source, values = panel.areas, panel.table(values)
+            slices = Slices({"time": panel.steps.size}, xr.Dataset(coords={"time": panel.steps}), time_method(attrs))
+        else:
+            values, slices = values[:, None], Slices({}, xr.Dataset())
+        coarse = Coarse(value, Regions.of(source, role), values, slices, attrs, None, False, panel)
     else:
         name, data, frame = _variable(source, value, role)
         if data.dtype.kind not in "biuf":
             raise InputError(f"{name!r} of {role} holds {data.dtype}, not numbers. Choose another variable.")
         sizes = {dim: size for dim, size in data.sizes.items() if dim not in frame.dims}
-        attrs = {key: data.attrs[key] for key in _KEPT_ATTRIBUTES if isinstance(data.attrs.get(key), str)}
-        slices = _other_coordinates(data, frame, source)
-        coarse = Coarse(name, frame.grid, _table(data, frame), slices, sizes, attrs, frame, data.chunks is not None)
+        attrs = description(data.attrs, f"{name!r} of {role}")
+        slices = Slices(sizes, coordinates_along(data, frame.dims, source), time_method(attrs))
+        coarse = Coarse(name, frame.grid, _table(data, frame), slices, attrs, frame, data.chunks is not None)
     if (bad := np.flatnonzero(np.isinf(coarse.values).any(axis=1))).size:
         raise InputError(f"{role} is infinite at {coarse.names(bad)}. Correct those cells, or mark them as missing.")
     if np.isnan(coarse.values).all():
@@ -99,7 +121,9 @@ def without_repeats(source: Any, value: str | None) -> Any:
     """Drop a polygon that is listed again with the same value, or its total would be shared out twice."""
     if not is_regions(source) or value not in source.columns:
         return source
-    return source[~source[[value]].assign(__shape=source.geometry.normalize().to_wkb()).duplicated().to_numpy()]
+    keys = source[[name for name in dict.fromkeys([value, "time"]) if name in source]]
+    shapes = distinct_rows(outlines(source.geometry.array))[0]
+    return source[~keys.assign(__shape=shapes).duplicated().to_numpy()]
 
 
 class _Found(NamedTuple):
@@ -133,19 +157,3 @@ def _column(table: Any, name: str, role: str) -> Any:
 def _table(data: xr.DataArray, frame: Frame) -> Array:
     values = Packing.of(data)(frame.arrange(data).to_numpy())
     return np.ascontiguousarray(values.reshape(-1, frame.grid.size).T)
-
-
-def _other_coordinates(data: xr.DataArray, frame: Frame, source: Any) -> xr.Dataset:
-    coords = dict(with_coordinates(source).coords if isinstance(source, xr.Dataset) else {})
-    ends = [
-        coord.encoding.get(key, coord.attrs.get(key))
-        for coord in data.coords.values()
-        for key in ("bounds", "climatology")
-    ]
-    coords = {**{name: coords[name] for name in ends if name in coords}, **data.coords}
-    kept = {
-        name: coord.variable
-        for name, coord in coords.items()
-        if not {*coord.dims} & {*frame.dims} and not is_mapping(coord)
-    }
-    return xr.Dataset(coords=kept)

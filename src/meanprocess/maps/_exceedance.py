@@ -71,4 +71,5 @@ def exceedance_map(result: Any, threshold: float, of: str | None) -> Any:
     )
     dims = result.attrs.get("dimensions", {}).get(chance.name.removesuffix("_exceedance"), [])
     summary.attrs = attrs | {"dimensions": {chance.name: dims}, "coordinates": result.attrs.get("coordinates", {})}
+    summary.attrs |= {key: result.attrs[key] for key in {"time"} & result.attrs.keys()}
     return summary

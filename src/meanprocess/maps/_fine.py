@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ from meanprocess.geo import (
     is_regions,
     onto_frame,
 )
+from meanprocess.maps._panel import REGION_DIMS, Panel
 
 CLASS = "__class"
 
@@ -59,7 +60,7 @@ class Layer(NamedTuple):
 class Fine:
     """`arrays` has one for each of `layers`, and then one for `weights`. Their last two axes are the support's.
 
-    `past` has the past fields, if there are any, along its first.
+    `past` has the past fields, if there are any, along its first. `panel` places the rows of a table that has a time.
     """
 
     support: Support
@@ -69,6 +70,7 @@ class Fine:
     arrays: list[xr.DataArray]
     role: str
     past: xr.DataArray | None = None
+    panel: Panel | None = None
 
     @property
     def lazy(self) -> bool:
@@ -230,8 +232,17 @@ def _from_regions(
     for name in [*chosen, *labels, *([weights] if isinstance(weights, str) else [])]:
         if name not in columns:
             raise unknown("column", name, columns, role)
-    regions, layers, arrays = Regions.of(table, role, points=True), [], []
-    dims: tuple[Hashable, ...] = ("__row", "__column")
+    panel, layers, arrays = Panel.of(table, role), [], []
+    regions = Regions.of(panel.areas if panel else table, role, points=True)
+
+    def laid_out(values: Any) -> xr.DataArray:
+        if panel is None:
+            return xr.DataArray(values[:, None], dims=REGION_DIMS)
+        array = panel.array(values)
+        # What never changes is read once for all steps.
+        is_steady = (array == array[0]).all() or np.isnan(values).all()
+        return array.isel(time=0, drop=True) if is_steady else array
+
     for name in chosen:
         column, classes = table[name], None
         if name in labels or not pd.api.types.is_numeric_dtype(column):
@@ -242,18 +253,16 @@ def _from_regions(
             ):
                 column = pd.Series(as_numbers(column, f"Column {name!r} of {role}"))
             else:
-                data, classes = _coded(xr.DataArray(column.to_numpy(object)[:, None], dims=dims), name, role, known)
+                data, classes = _coded(xr.DataArray(column.to_numpy(object)), name, role, known)
         if classes is None:
-            data = xr.DataArray(as_numbers(column, f"Column {name!r} of {role}")[:, None], dims=dims)
+            data = xr.DataArray(as_numbers(column, f"Column {name!r} of {role}"))
         layers.append(Layer(name, Packing(), classes))
-        arrays.append(data)
+        arrays.append(laid_out(data.values))
     if weights is None:
-        return Fine(regions, None, layers, None, arrays, role)
+        return Fine(regions, None, layers, None, arrays, role, panel=panel)
     if isinstance(weights, pd.Series) and not weights.index.equals(table.index):
         weights = weights.reindex(table.index)
     given = as_numbers(table[weights] if isinstance(weights, str) else weights, "The weights")
     if given.shape != (len(table),):
         raise InputError(f"There are {given.size} weights for the {len(table)} rows of {role}. Give one each.")
-    return Fine(
-        regions, None, layers, Layer("weights", Packing()), [*arrays, xr.DataArray(given[:, None], dims=dims)], role
-    )
+    return Fine(regions, None, layers, Layer("weights", Packing()), [*arrays, laid_out(given)], role, panel=panel)

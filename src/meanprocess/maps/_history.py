@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import sparse
 
-from meanprocess._types import Array
+from meanprocess._types import Array, Matrix
 from meanprocess.columns import wild
 from meanprocess.errors import InputError, listing, warn
-from meanprocess.geo import Grid, Packing, Variable, grid_variables, onto_frame, reproject
+from meanprocess.geo import Grid, Packing, Variable, grid_variables, onto_frame, reproject, with_known_width
 from meanprocess.maps._coarse import Coarse
 from meanprocess.maps._domain import pixel_width
 from meanprocess.maps._fine import Fine, Layer
-from meanprocess.maps._slices import Slices, are_dates, places_of
+from meanprocess.maps._quantity import Rescaling, description, time_method
+from meanprocess.maps._slices import Slices, coordinates_along, places_of
+from meanprocess.maps._time import DAY, LEAST_COVER, WITHIN_A_DAY, Intervals, Match, fields_over, means_over
 
 MOST_PAST_VALUES = 500_000_000
 _COARSEST = 1.5
@@ -28,35 +32,63 @@ _SEASONS = {"DJF": 0.04, "MAM": 0.29, "JJA": 0.54, "SON": 0.79}
 
 @dataclass(frozen=True, eq=False)
 class PastFields:
-    """`variable` has the past steps along its first axis, in order."""
+    """`variable` has the past steps along its first axis, in order, in the result's units and no shorter than its."""
 
     variable: Variable
     steps: pd.Index
+    intervals: Intervals | None
 
     @classmethod
-    def of(cls, given: Any, name: str, beside: Coarse | None) -> PastFields:
+    def of(cls, given: Any, name: str, maps: Sequence[Coarse], slices: Slices, attrs: dict[str, Any]) -> PastFields:
+        """`slices` and `attrs` are the result's."""
         variables = grid_variables(given, "history", bands=None)
         if name not in variables and len(variables) > 1:
             raise InputError(f"history has the variables {listing(variables)}, and none is {name!r}. Give just one.")
         data, frame = variables[name] if name in variables else next(iter(variables.values()))
-        others = [dim for dim in data.dims if dim not in frame.dims]
+        others, described = [dim for dim in data.dims if dim not in frame.dims], description(data.attrs, "history")
         if len(long := [dim for dim in others if data.sizes[dim] > 1]) > 1:
             raise InputError(
                 f"history has the dimensions {listing(long)} besides the map's. Give it one, of past dates."
             )
         data = data.squeeze([dim for dim in others if dim not in long], drop=True)
+        own = Slices(
+            {dim: data.sizes[dim] for dim in long}, coordinates_along(data, frame.dims, given), time_method(described)
+        )
         data = data.transpose(*long, ...) if long else data.expand_dims("past")
+        intervals = own.intervals if long and own.time is not None else None
+        if intervals and (np.diff(intervals.stamp) < 0).any():
+            order = np.argsort(intervals.stamp)
+            data, intervals = data[order], intervals[order]
+
+        periods, shares = _periods(intervals, slices.intervals)
+        _check_size(maps, len(data) if shares is None else int(np.count_nonzero(np.diff(shares.indptr))))
+        data, calm = _screened(data)
+        rescaling = Rescaling.between(described, attrs, (intervals, slices.intervals))
+        if maps:
+            rescaling = rescaling.judged_by(calm, maps[0].values)
+            _compare_units(calm, described.get("units"), rescaling, maps[0])
+        if rescaling.changes:
+            data = _rescaled(data, rescaling.factors(intervals, periods), rescaling.offset)
+            data.attrs |= {key: attrs[key] for key in {"units"} & attrs.keys()}
+        if periods and shares is not None:
+            kept = np.flatnonzero(shares.sum(axis=1) >= LEAST_COVER)
+            if not kept.size:
+                raise InputError("history covers no whole step of the map's length. Give a longer one.")
+            data = _like(data, fields_over(shares[kept], Packing.of(data).lazily(data.variable)))
+            intervals = periods[kept]
+        if intervals and (shares is not None or len(own.coords.sizes) > 1 or own.clock != data.dims[0]):
+            # Stamps in the middle say which step is meant, wherever these fields go without their bounds.
+            data = data.assign_coords({data.dims[0]: intervals.dates(intervals.local().middle).to_numpy()})
         steps = data.indexes.get(data.dims[0], pd.RangeIndex(len(data))).rename(data.dims[0])
-        if are_dates(steps) and not steps.is_monotonic_increasing:
-            data, steps = data.isel({data.dims[0]: steps.argsort()}), steps.sort_values()
-        return cls(Variable(_screened(data, beside), frame), steps)
+        return cls(Variable(data, frame), steps, intervals)
 
     def under(self, fine: Fine) -> tuple[Fine, Layer]:
         """The fine map with these fields, and how to read them."""
         if fine.frame is None:
             raise InputError(f"history needs {fine.role} to be a grid. Give past values of polygons as covariates.")
         past = onto_frame(self.variable, fine.frame, "history", "mean")
-        if (ratio := _width_ratio(self.variable.frame.grid, fine.frame.grid)) > _COARSEST:
+        grids: list[Any] = [with_known_width(each.grid, None) for each in (self.variable.frame, fine.frame)]
+        if (ratio := _width_ratio(*grids)) > _COARSEST:
             raise InputError(
                 f"The pixels of history are {ratio:.2g} times as wide as those of {fine.role}, so it would smooth away "
                 f"the detail between them. Put {fine.role} on its grid, or give its mean as a covariate instead."
@@ -64,29 +96,29 @@ class PastFields:
         return replace(fine, past=past), Layer("history", Packing.of(past))
 
     def said_by(self, coarse: Coarse, compared: bool) -> Array:
-        """A coarse map's values on the past dates, of shape (n_cells, n_past_dates). NaN unless it is `compared`."""
-        if len(coarse.values) * self.steps.size > MOST_PAST_VALUES:
-            raise InputError(
-                f"{len(coarse.values):,} cells by {self.steps.size:,} past dates pass the limit of "
-                f"{MOST_PAST_VALUES:,}. Crop coarse to the region, or thin the history."
+        """A coarse map's means over the past steps, of shape (n_cells, n_past_dates). NaN unless it is `compared`."""
+        own, n_past = coarse.slices, self.steps.size
+        if compared and self.intervals and own.intervals:
+            match = Match.of(own.intervals, self.intervals)
+            shares = match.shares * (not match.longer)
+        elif compared and self.steps.name == own.time and not isinstance(self.steps, pd.RangeIndex):
+            places = places_of(own.steps(own.time), self.steps)
+            shares = sparse.csr_array(
+                ((places >= 0) * 1.0, (places.clip(0), np.arange(places.size))), (n_past, places.size)
             )
-        said = np.full((len(coarse.values), self.steps.size), np.nan, np.float32)
-        own = Slices(coarse.sizes, coarse.slices)
-        comparable = are_dates(self.steps) or (
-            self.steps.name == own.time and not isinstance(self.steps, pd.RangeIndex)
-        )
-        if compared and comparable and (dates := own.dates()) is not None:
-            places = places_of(dates, self.steps)[own.along_time()]
-            said[:, places[places >= 0]] = coarse.values[:, places >= 0]
-        return said
+        else:
+            return np.full((len(coarse.values), n_past), np.nan, np.float32)
+        # An ensemble's members count alike.
+        return means_over(shares[:, own.along_time()] * (shares.shape[1] / own.size), coarse.values)
 
     def harmonics(self, slices: Slices) -> tuple[Array, Array]:
         """Those of each cycle that the record spans, on the past dates and in each slice. The rest are zero."""
-        dates, past = slices.dates(), _phases(self.steps)
-        now = np.full((slices.size, 2), np.nan) if dates is None else _phases(dates)[slices.along_time()]
+        dates, past = slices.dates(), _phases(self.steps, self.intervals)
+        now = np.full((1, 2), np.nan) if dates is None else _phases(dates, slices.intervals)
+        now = now[slices.along_time()]
         # A few weeks say nothing of the year, whose harmonics would only prolong their trend.
         widest = [np.diff(np.unique(each), append=each.min() + 1).max() for each in past.T]
-        years = are_dates(self.steps) and (self.steps[-1] - self.steps[0]).days > 600
+        years = self.intervals is not None and np.ptp(self.intervals.stamp) > 600 * DAY
         spanned = (
             np.array([widest[0] < 0.3 or years, widest[1] < 0.51])
             & np.isfinite(now).all(axis=0)
@@ -98,6 +130,42 @@ class PastFields:
             for each in angles
         )
         return before, after
+
+
+def _periods(past: Intervals | None, now: Intervals | None) -> tuple[Intervals | None, Matrix | None]:
+    """Steps like the map's through the whole history, and its shares in them if its own are shorter."""
+    if not (past and now and now.length and now.settled):
+        return now, None
+    periods = now.continued_over(past)
+    match = Match.of(past, periods)
+    return periods, match.shares if match.shorter else None
+
+
+def _check_size(maps: Sequence[Coarse], n_dates: int) -> None:
+    if (n_cells := max((len(each.values) for each in maps), default=0)) * n_dates > MOST_PAST_VALUES:
+        raise InputError(
+            f"{n_cells:,} cells by {n_dates:,} past dates pass the limit of {MOST_PAST_VALUES:,}. "
+            "Crop coarse to the region, or thin the history."
+        )
+
+
+def _like(data: xr.DataArray, values: xr.Variable) -> xr.DataArray:
+    """Real numbers in place of stored ones, with no word of how those were packed."""
+    coords = {
+        name: each for name, each in data.coords.items() if all(data.sizes[d] == values.sizes[d] for d in each.dims)
+    }
+    found = xr.DataArray(values, coords, name=data.name)
+    found.attrs = {key: data.attrs[key] for key in {"grid_mapping", "units"} & data.attrs.keys()}
+    found.encoding = {key: data.encoding[key] for key in {"grid_mapping"} & data.encoding.keys()}
+    return found
+
+
+def _rescaled(data: xr.DataArray, factors: Array, offset: float) -> xr.DataArray:
+    packing = Packing.of(data)
+    if np.ptp(factors):
+        return _like(data, packing.lazily(data.variable) * xr.Variable(data.dims[:1], factors))
+    packing = replace(packing, scale=packing.scale * factors[0], offset=packing.offset * factors[0] + offset)
+    return _like(data, packing.lazily(data.variable))
 
 
 def _width_ratio(past: Grid, fine: Grid) -> float:
@@ -128,8 +196,8 @@ def _glance(data: xr.DataArray) -> tuple[Array, Array, Array]:
     return table[:, 0], table[:, 1], table[:, 2:].ravel()
 
 
-def _screened(data: xr.DataArray, beside: Coarse | None) -> xr.DataArray:
-    """Refuse past fields that cannot be used, name those that seem to be in other units, and mask wild values."""
+def _screened(data: xr.DataArray) -> tuple[xr.DataArray, Array]:
+    """Refuse past fields that cannot be used, and mask wild values. Also gives a sample of the rest."""
     low, high, sample = _glance(data)
     if np.isneginf(low).any() or np.isposinf(high).any():
         raise InputError("history is infinite somewhere. Correct that, or mark it as missing.")
@@ -139,10 +207,8 @@ def _screened(data: xr.DataArray, beside: Coarse | None) -> xr.DataArray:
     values = values[np.isfinite(values)]
     marked = wild(values)
     calm = values[~marked]
-    if beside is not None:
-        _compare_units(calm, data.attrs.get("units"), beside)
     if not marked.any():
-        return data
+        return data, calm
     warn(
         f"history has {listing(f'{each:.7g}' for each in np.unique(values[marked]))}, while its other values lie "
         f"between about {calm.min():.4g} and {calm.max():.4g}. Nothing is learned from it. "
@@ -150,31 +216,30 @@ def _screened(data: xr.DataArray, beside: Coarse | None) -> xr.DataArray:
     )
     centre, plain = np.median(calm), xr.DataArray(unpacked(data.variable, Packing.of(data)), data.coords)
     reach = np.sqrt(np.abs(calm - centre).max() * np.abs(values[marked] - centre).min())
-    masked = plain.where(abs(plain - centre) < reach).rename(data.name)
-    masked.attrs, masked.encoding = (
-        {key: each[key] for key in {"grid_mapping"} & each.keys()} for each in (data.attrs, data.encoding)
-    )
-    return masked
+    return _like(data, plain.where(abs(plain - centre) < reach).variable), calm
 
 
-def _compare_units(past: Array, units: str | None, coarse: Coarse) -> None:
+def _compare_units(past: Array, units: str | None, rescaling: Rescaling, coarse: Coarse) -> None:
+    """For units that were not declared, or could not be converted."""
     before, now, stated = np.median(past), np.nanmedian(coarse.values), coarse.attrs.get("units")
-    if units and units == stated:
+    if units and stated and rescaling.known:
         return
     found = f"history is typically {before:.4g}, and {coarse.name!r} {now:.4g}"
     if abs(abs(before - now) - 273.15) < 50 and -90 < min(before, now) < 60 and past.std() < 30:
         warn(f"{found}: one seems to be in kelvins, and the other in °C. If so, convert them to the same units.")
     elif units and stated and not past.min() <= now <= past.max():
-        warn(f"{found}, and their units are given as {units!r} and {stated!r}. Convert them to the same units.")
+        raise InputError(f"{found}, and their units are given as {units!r} and {stated!r}. Convert one to the other.")
 
 
-def _phases(steps: pd.Index) -> Array:
+def _phases(steps: pd.Index, intervals: Intervals | None) -> Array:
     """How far through the year, and through the day, each step lies, or NaN."""
     phases = np.full((steps.size, 2), np.nan)
-    if are_dates(steps):
-        dates = xr.DataArray(steps, dims="step").dt
-        phases[:, 1] = dates.hour / 24 + dates.minute / 1440
-        phases[:, 0] = (dates.dayofyear - 1 + phases[:, 1]) / dates.days_in_year
+    if intervals:
+        times = intervals.middle if intervals.settled else intervals.stamp
+        dates, through_day = xr.DataArray(intervals.dates(times), dims="step").dt, times % DAY / DAY
+        phases[:, 0] = (dates.dayofyear - 1 + through_day) / dates.days_in_year
+        # A mean over whole days has no time of day.
+        phases[:, 1] = np.nan if intervals.settled and intervals.length >= WITHIN_A_DAY else through_day
     elif steps.name in _CYCLES and steps.dtype.kind in "iuf":
         period, start, daily = _CYCLES[str(steps.name)]
         phases[:, int(daily)] = (steps.to_numpy() - start) / period

@@ -39,10 +39,10 @@ from meanprocess.maps import _saved
 from meanprocess.maps._aggregate import aggregate_field
 from meanprocess.maps._domain import MapDomain
 from meanprocess.maps._fine import Fine
+from meanprocess.maps._points import own_covariates
 from meanprocess.maps._problem import Data, MapProblem, Options, Unstated, read_problem
 from meanprocess.maps._result import Canvas, build_result, joined
 from meanprocess.maps._sites import read_at
-from meanprocess.maps._stations import own_covariates
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -273,7 +273,8 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
             With the index of `points`, `<name>` and `<name>_std`. A row outside the map or its dates is missing.
         """
         fitted = self._require_fit()
-        problem, table = fitted.problem, station_table(points, role="points")
+        problem, steps = fitted.problem, fitted.problem.slices.intervals
+        table = station_table(points, role="points", calendar=steps.calendar if steps else None)
         if readings and not fitted.model.sources[-1].stations:
             raise InputError(
                 "The model was fitted without stations, so it does not know their error. Leave readings out."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -24,14 +23,16 @@ from meanprocess.downscaling import (
     spacing,
 )
 from meanprocess.errors import InputError, listing, warn
-from meanprocess.geo import Grid, Regions, Support, no_overlap, position, with_known_width
+from meanprocess.geo import Grid, Regions, Support, is_unit, no_overlap, position, with_known_width
 from meanprocess.maps._coarse import Coarse, read_coarse, without_repeats
 from meanprocess.maps._domain import Cells, MapDomain, Partition, Reader, pixel_width
 from meanprocess.maps._fine import Fine, read_again, read_fine, read_mediator
 from meanprocess.maps._history import PastFields
+from meanprocess.maps._points import sites_at
+from meanprocess.maps._quantity import is_total
 from meanprocess.maps._scenes import Measured, Observer
 from meanprocess.maps._slices import Slices
-from meanprocess.maps._stations import Stations, check_units, own_slices, readings_table, sites_at
+from meanprocess.maps._stations import Readings, Stations, check_units, readings_table
 
 MOST_CELLS = 5_000_000
 _CELLS_IN_VIEW = 106
@@ -136,16 +137,16 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         fine = read_fine(data.fine, options.covariates, options.labels, options.weights)
     else:
         fine = read_again(data.fine, known.classes, options.weights, "fine")
-    if maps:
-        fine = replace(fine, support=with_known_width(fine.support, maps[0].support))
-        maps = [replace(each, support=with_known_width(each.support, fine.support)) for each in maps]
+    fine = replace(fine, support=with_known_width(fine.support, maps[0].support if maps else None))
+    maps = [replace(each, support=with_known_width(each.support, fine.support)) for each in maps]
 
-    table, name = None, maps[0].name if maps else options.value
+    readings, name = None, maps[0].name if maps else options.value
     if data.stations is not None:
-        table, name = readings_table(data.stations, name, fine)
+        readings = Readings.of(*readings_table(data.stations, name, fine), fine)
+        name = readings.name
     assert name is not None
-    slices = Slices.of(maps) if maps else own_slices(table)
-    stations = None if table is None else Stations.of(table, name, fine, slices)
+    slices = readings.own_slices() if readings and not maps else Slices.of(maps)
+    stations = Stations.of(readings, fine, slices, maps[0] if maps else None) if readings else None
     doubted = _doubted(options.bias, len(maps))
     biased = _known_biases(known, len(maps), stations is not None) if known else _biases(doubted, stations)
     noises = _for_each(options.noise, len(maps), "noise", listed)
@@ -153,12 +154,13 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         Measured.of(*each, slices, kind, options.bounds) for each in zip(maps, given, noises, biased, strict=True)
     ]
     bounds = measured[0].bounds if measured else checked_bounds(options.bounds)
+    attrs = _attributes(maps, readings, stations, biased)
     stations = stations and stations.within(bounds, name)
     linking = None if data.mediator is None else read_mediator(data.mediator, given[0])
 
     past, history, said = None, None, []
     if data.history is not None:
-        past = PastFields.of(data.history, name, maps[0] if maps else None)
+        past = PastFields.of(data.history, name, maps, slices, attrs)
         fine, history = past.under(fine)
         said = [past.said_by(*each) for each in zip(maps, doubted, strict=True)]
         said = _known_pasts(known, said) if known and known.said else said
@@ -167,10 +169,8 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
     reader = Reader(fine.support, cells, n_stations, fine.layers, fine.weights, history, options.extrapolate, fine.role)
     reader = replace(reader, stretch=_stretch(known.pixel, fine)) if known else reader
     sites = sites_at(stations.x, stations.y, stations.covariates, reader) if stations else None
-    stated = None if table is None else table.attrs.get("units")
-    unit = stated.get(name) if isinstance(stated, dict) else stated
-    if stations and sites:
-        _check_station_units(stations, sites, unit, measured)
+    if readings and stations and sites and measured:
+        stations = _compared(stations, sites, None if stations.converted else readings.attrs["units"], measured)
 
     observer = Observer(reader, kind, measured, stations, sites, said, linking, options.method == "auto")
     scenes = observer.scenes(slices.scenes([fine, *([linking] if linking else [])]))
@@ -185,7 +185,6 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         station_names=stations.readings if stations else None,
         harmonics=past.harmonics(slices) if past else None,
     )
-    attrs = maps[0].attrs if maps else {"units": unit} if unit else {}
     known = Known(fine.classes, known.pixel if known else pixel_width(fine.support), problem.sources, said)
     return MapProblem(problem, name, attrs, slices, maps, fine, data.fine, reader, observer.supports, past, known)
 
@@ -198,20 +197,42 @@ def _columns(fine: Fine, linking: Fine | None, reader: Reader) -> Columns:
     return Columns(reader.anchors.shape[1], tuple(features), isinstance(fine.support, Regions))
 
 
-def _check_station_units(stations: Stations, sites: Sites, unit: str | None, measured: Sequence[Measured]) -> None:
-    first = 0
+def _attributes(
+    maps: Sequence[Coarse], readings: Readings | None, stations: Stations | None, biased: Sequence[bool]
+) -> dict[str, Any]:
+    """The result's: the first map's, unless it only guides stations that measure something else."""
+    if readings is None or (maps and stations and stations.converted):
+        return maps[0].attrs
+    if maps and not biased[0]:
+        units = maps[0].attrs["units"], readings.attrs["units"]
+        if all(map(is_unit, units)):
+            raise InputError(
+                f"{maps[0].name!r} is in {units[0]!r} and the stations in {units[1]!r}, so it cannot be kept exact "
+                "beside them. Convert one to the other."
+            )
+        return maps[0].attrs
+    return readings.attrs
+
+
+def _compared(stations: Stations, sites: Sites, unit: str | None, measured: Sequence[Measured]) -> Stations:
+    """The stations, once their units and their clocks are seen to fit the maps'. `unit` is one that is left over."""
+    first, products = 0, []
     for each in measured:
         inside = sparse.csr_array(sites.cells[:, first : first + len(each.values)] > 0) * 1.0
-        units = (unit, each.coarse.attrs.get("units"))
-        check_units(stations.values, cell_means(inside, each.values), each.coarse.name, units)
+        products.append(cell_means(inside, each.values))
+        check_units(stations.values, products[-1], each.coarse.name, (unit, each.coarse.attrs.get("units")))
         first += len(each.values)
+    low, high = measured[0].bounds
+    stations = stations.compared_with(products[0], measured[0].coarse.name, low)
+    return replace(stations, values=stations.values.clip(low, high)) if stations.longer else stations
 
 
 def _read_maps(given: Sequence[Any], value: str | None) -> list[Coarse]:
     maps = [read_coarse(each, value, "coarse") for each in given[:1]]
     for number, each in enumerate(given[1:], 2):
         names = list(getattr(each, "data_vars", getattr(each, "columns", ())))
-        maps.append(read_coarse(each, maps[0].name if maps[0].name in names else None, f"map {number} of coarse"))
+        further = read_coarse(each, maps[0].name if maps[0].name in names else None, f"map {number} of coarse")
+        maps.append(further.in_units_of(maps[0]))
     if (count := sum(len(each.values) for each in maps)) > MOST_CELLS:
         raise InputError(f"coarse has {count:,} cells, and the limit is {MOST_CELLS:,}. Crop it to the region.")
     return maps
@@ -220,10 +241,9 @@ def _read_maps(given: Sequence[Any], value: str | None) -> list[Coarse]:
 def _checked_sources(data: Data, options: Options, maps: Sequence[Coarse]) -> str:
     """Refuse sources that cannot go together, and give the kind of quantity."""
     kind = options.kind
-    methods = maps[0].attrs.get("cell_methods", "") if maps else ""
-    if isinstance(kind, Unstated) and re.search(r"(area|(lat|lon)\w*: (lat|lon)\w*|[xy]: [xy]): sum\b", methods):
+    if isinstance(kind, Unstated) and maps and is_total(maps[0].attrs):
         warn(
-            f"{maps[0].name!r} has the cell_methods {methods!r}, so it is taken as a total. "
+            f"{maps[0].name!r} has the cell_methods {maps[0].attrs['cell_methods']!r}, so it is taken as a total. "
             "If it is not, give kind='mean'."
         )
         kind = "total"

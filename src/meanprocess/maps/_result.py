@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from meanprocess._types import Array, Indices
@@ -14,9 +14,12 @@ from meanprocess.downscaling import Piece, Request
 from meanprocess.geo import Frame, Window
 from meanprocess.maps._domain import blocks
 from meanprocess.maps._fine import Fine
+from meanprocess.maps._panel import REGION_DIMS, Panel
 from meanprocess.maps._problem import MapProblem
+from meanprocess.maps._quantity import with_area_method
+from meanprocess.maps._slices import Slices, places_of
+from meanprocess.maps._time import are_dates, steps_at
 
-REGION_DIMS = ("__row", "__column")
 _CHUNK_VALUES = 2**22
 _SUFFIXES = [rate + part for rate in ("", "_rate") for part in ("", "_std", "_quantiles", "_draws")]
 _SUFFIXES += ["_weights", "_unsupported", "_bias"]
@@ -103,7 +106,9 @@ def build_result(outputs: dict[str, Any], problem: MapProblem, fine: Fine, sourc
         coords["draw"] = xr.Variable(
             "draw", np.arange(request.draws, dtype=np.int32), {"standard_name": "realization", "units": "1"}
         )
-    return as_dataset(variables, coords, fine.frame) if fine.frame else as_regions(variables, coords, source)
+    return (
+        as_dataset(variables, coords, fine.frame) if fine.frame else as_regions(variables, coords, source, fine.panel)
+    )
 
 
 def as_dataset(variables: dict[str, xr.Variable], coords: dict[Hashable, xr.Variable], frame: Frame) -> xr.Dataset:
@@ -121,35 +126,62 @@ def as_dataset(variables: dict[str, xr.Variable], coords: dict[Hashable, xr.Vari
     return result
 
 
-def as_regions(variables: dict[str, xr.Variable], coords: dict[Hashable, xr.Variable], table: Any) -> Any:
-    """A copy of the table with a column for each variable, which holds an array if there are other dimensions."""
+def as_regions(
+    variables: dict[str, xr.Variable], coords: dict[Hashable, xr.Variable], table: Any, panel: Panel | None = None
+) -> Any:
+    """A copy of the table with a column for each variable, which holds an array if there are other dimensions.
+
+    In a `panel`, each row gets the values of its own step.
+    """
     # What an earlier result left in the table would be read as part of this one.
     earlier = [name for name in variables if f"{name}_std" in variables and f"{name}_std" in table]
     result = table.drop(columns=[name + suffix for name in earlier for suffix in _SUFFIXES], errors="ignore")
-    for name, variable in variables.items():
-        values = variable.isel(__column=0).transpose("__row", ...).to_numpy()
+    sizes = {dim: size for variable in variables.values() for dim, size in variable.sizes.items()}
+    slices = Slices({dim: sizes[dim] for dim in sizes if dim not in REGION_DIMS}, xr.Dataset(coords=coords))
+    rows: dict[str, xr.Variable] = {name: variable.isel(__column=0) for name, variable in variables.items()}
+    if panel:
+        rows = {name: _in_rows(variable, panel, slices) for name, variable in rows.items()}
+    for name, variable in rows.items():
+        values = variable.transpose("__row", ...).to_numpy()
         result[name] = values if values.ndim == 1 else list(values)
     result.attrs = {
-        "dimensions": {
-            name: [str(dim) for dim in variable.dims if not str(dim).startswith("__")]
-            for name, variable in variables.items()
-        },
+        "dimensions": {name: [str(dim) for dim in each.dims if dim != "__row"] for name, each in rows.items()},
         "coordinates": {str(name): plain_steps(coord) for name, coord in coords.items() if coord.dims == (name,)},
         "units": {name: variable.attrs["units"] for name, variable in variables.items() if "units" in variable.attrs},
     }
+    methods = {
+        name: each.attrs["cell_methods"]
+        for name, each in variables.items()
+        if "time" in each.attrs.get("cell_methods", "")
+    }
+    result.attrs |= {"described": {name: {"cell_methods": text} for name, text in methods.items()}} if methods else {}
+    if slices.time in slices.coords.indexes and (steps := slices.intervals):
+        ends = steps.local().bounds().ravel() if steps.length and steps.settled else []
+        result.attrs["time"] = {"calendar": steps.calendar, "bounds": list(map(str, pd.Index(ends)))}
     return result
 
 
+def _in_rows(variable: xr.Variable, panel: Panel, slices: Slices) -> xr.Variable:
+    picks = {"__row": xr.Variable("__row", panel.area)}
+    if slices.time is None:
+        return variable.isel(picks)
+    places = places_of(panel.steps, slices.steps(slices.time))
+    if slices.intervals and (places < 0).any() and are_dates(panel.steps):
+        places = steps_at(slices.intervals, panel.steps)
+    steps = xr.Variable("__row", places[panel.step])
+    found: xr.Variable = variable.isel(picks | {str(slices.time): steps}).where(steps >= 0)
+    return found
+
+
 def plain_steps(coord: xr.Variable) -> list[Any]:
-    return list(coord.to_numpy().tolist()) if coord.dtype.kind in "iuf" else [str(step) for step in coord.to_index()]
+    if coord.dtype.kind in "iuf":
+        return list(coord.to_numpy().tolist())
+    return [str(getattr(step, "start_time", step)) for step in coord.to_index()]
 
 
 def attributes(problem: MapProblem, suffix: str, kind: str) -> dict[str, Any]:
     attrs, title = dict(problem.attrs), problem.attrs.get("long_name", problem.name)
-    # What was done along other dimensions, such as `time: maximum`, still holds.
-    methods = re.sub(
-        r"((area|lat\w*|lon\w*|[xy]): )+\w+( where \w+)?( \([^)]*\))? ?", "", attrs.pop("cell_methods", "")
-    ).strip()
+    methods = attrs.pop("cell_methods", "")
     if suffix == "_weights":
         return {"long_name": "weight of each unit in a mean"}
     if suffix == "_unsupported":
@@ -170,5 +202,5 @@ def attributes(problem: MapProblem, suffix: str, kind: str) -> dict[str, Any]:
     return attrs | {
         "long_name": what + title,
         "kind": kind,
-        "cell_methods": f"{methods} area: {'mean' if kind == 'mean' else 'sum'}".strip(),
+        "cell_methods": with_area_method(methods, "mean" if kind == "mean" else "sum"),
     }

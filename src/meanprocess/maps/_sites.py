@@ -11,8 +11,9 @@ import pandas as pd
 from meanprocess._types import Array, Indices
 from meanprocess.downscaling import AtSites, Request, WholeField, nearest_of
 from meanprocess.errors import InputError, listing, warn
+from meanprocess.maps._points import coordinates, own_covariates, sites_at, slices_of_rows
 from meanprocess.maps._problem import MapProblem
-from meanprocess.maps._stations import coordinates, distinct_sites, own_covariates, sites_at, slices_of_rows
+from meanprocess.maps._readings import distinct_rows
 
 
 def read_at(
@@ -23,7 +24,7 @@ def read_at(
     if slices.shape[1] > 1:
         raise InputError(f"The map has the dimensions {listing(problem.slices.sizes)}. Give points a column for each.")
     covariates = own_covariates(table, problem.fine, "points")
-    site, first = distinct_sites(x, y, *covariates.values())
+    site, first = distinct_rows(x, y, *covariates.values())
     sites = sites_at(x[first], y[first], {name: each[first] for name, each in covariates.items()}, problem.reader)
 
     found = {suffix: np.full((len(table), size), np.nan) for suffix, size in request.outputs.items()}

@@ -1,167 +1,39 @@
-"""Tables of points: stations' readings as a source, and the sites at which a map is read."""
+"""Stations as a source: their readings, by place and by the slices of a map."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property, reduce
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import shapely
 import xarray as xr
 from scipy import sparse
-from scipy.spatial import KDTree
 
 from meanprocess._types import Array, Indices, Mask
-from meanprocess.columns import label_codes
-from meanprocess.downscaling import Sites, checked_values, wild_values
+from meanprocess.downscaling import checked_values, wild_values
 from meanprocess.errors import InputError, listing, warn
-from meanprocess.geo import WGS84, Grid, as_numbers, is_regions, position, reproject
+from meanprocess.geo import as_numbers, is_regions
 from meanprocess.io import station_table
-from meanprocess.maps._domain import Reader, pixel_width
+from meanprocess.maps._coarse import Coarse
 from meanprocess.maps._fine import Fine
-from meanprocess.maps._slices import Slices, are_dates, places_of
+from meanprocess.maps._points import is_inside, labelled_steps, no_match, own_covariates, projected, raw_places
+from meanprocess.maps._quantity import Rescaling, column_attributes, description, time_method
+from meanprocess.maps._readings import ROWS_AT_ONCE, Network, Sample, Times, distinct_rows, pooled
+from meanprocess.maps._slices import Slices, places_of
+from meanprocess.maps._time import DAY, LEAST_COVER, Intervals, Match, are_dates, means_over
 
 MOST_READINGS = 200_000_000
-# A site takes the nearest unit within this many of their widths, as a gauge on a coast must.
-_REACH = 1.5
-_WINDOW = 256
-
-
-def coordinates(table: Any, fine: Fine, role: str) -> tuple[Array, Array]:
-    """Each row's x and y in the fine map's CRS, or NaN."""
-    support, axes = fine.support, fine.frame.axes[::-1] if fine.frame else ("x", "y")
-    if not len(table):
-        raise InputError(f"{role} has no rows. Give some.")
-    if is_regions(table):
-        if (table.crs is None) != (support.crs is None):
-            raise InputError(
-                f"Only one of {role} and {fine.role} has a CRS. Set the other's, with .set_crs() or .rio.write_crs()."
-            )
-        # The bounds of a point that is empty, or absent, are NaN.
-        (x, y), crs = shapely.bounds(table.geometry.array).T[:2], table.crs
-    else:
-        choices = [
-            (axes, support.crs),
-            *[(("lon", "lat"), WGS84)] * (support.crs is not None),
-            (("x", "y"), support.crs),
-        ]
-        names, crs = next(((names, crs) for names, crs in choices if {*names} <= {*table}), (None, None))
-        if names is None:
-            raise InputError(
-                f"{role} has the columns {listing(table)}, which do not say where each row lies. Give it "
-                f"{listing(axes)}{' or lon and lat' * (support.crs is not None and axes != ('lon', 'lat'))}, or points."
-            )
-        unit = fine.frame.unit if fine.frame and crs is support.crs else 1.0
-        x, y = (as_numbers(table[name], f"Column {name!r} of {role}") * unit for name in names)
-    plain, swapped = (np.array(reproject(*each, crs, support.crs)) for each in ((x, y), (y, x)))
-    inside = _inside(fine, *plain)
-    if inside.mean() < 0.5 and _inside(fine, *swapped).sum() > 2 * inside.sum():
-        raise InputError(
-            f"Most rows of {role} lie outside {fine.role}, but inside it with their two coordinates exchanged. "
-            "Longitude and latitude, or x and y, seem to be swapped: swap them back."
-        )
-    if not inside.any():
-        west, south, east, north = support.extent
-        raise InputError(
-            f"No row of {role} lies in {fine.role}, which spans x {west:.7g} to {east:.7g}, y {south:.7g} to "
-            f"{north:.7g}; the first is at x={plain[0, 0]:.7g} y={plain[1, 0]:.7g}. Check the CRS, units and signs."
-        )
-    return plain[0], plain[1]
-
-
-def _inside(fine: Fine, x: Array, y: Array, margin: float = 0.0) -> Mask:
-    """Within the map's extent, or a `margin` of that beyond it."""
-    support = fine.support
-    if isinstance(support, Grid):
-        spans = zip(support.locate(x, y), support.shape, strict=True)
-        return np.asarray(np.all([np.abs(at - size / 2) <= size * (0.5 + margin) + 1 for at, size in spans], axis=0))
-    low, high = support.extent.reshape(2, 2)
-    return np.asarray(
-        np.all(np.abs(np.column_stack([x, y]) - (low + high) / 2) <= (high - low) * (0.55 + margin), axis=1)
-    )
-
-
-def own_covariates(table: Any, fine: Fine, role: str) -> dict[str, Array]:
-    """Columns that are named as covariates, each as the model's columns."""
-    found = {}
-    for layer in (layer for layer in fine.layers if layer.name in table):
-        if layer.classes is None:
-            found[layer.name] = as_numbers(table[layer.name], f"Column {layer.name!r} of {role}")[:, None]
-        else:
-            codes = label_codes(table[layer.name], list(layer.classes))[:, None]
-            found[layer.name] = np.where(codes < 0, np.nan, codes == np.arange(len(layer.classes)))
-    return found
-
-
-def distinct_sites(*columns: Array) -> tuple[Indices, Indices]:
-    """Each row's site, and each site's first row. Rows that agree in all these columns share a site."""
-    keys = pd.DataFrame(np.column_stack(columns))
-    site = keys.groupby(list(keys.columns), dropna=False).ngroup().to_numpy()
-    return site, np.unique(site, return_index=True)[1]
-
-
-def sites_at(x: Array, y: Array, covariates: dict[str, Array], reader: Reader) -> Sites:
-    support = reader.support
-    places, placed = position(x, y, support.crs, support.angular), np.flatnonzero(np.isfinite(x + y))
-    index, nearest = np.full(x.size, -1), np.full(x.size, -1)
-    if isinstance(support, Grid):
-        index = support.pixel_at(x, y)
-        at = np.floor(np.nan_to_num(support.locate(x[placed], y[placed]))).astype(np.intp)
-        nearest[placed] = np.ravel_multi_index(tuple(at), support.shape, mode="clip")
-    else:
-        sites, shapes = shapely.STRtree(support.shapes).query(shapely.points(x, y), predicate="intersects")
-        index[sites] = shapes
-        nearest[placed] = KDTree(support.positions(support.whole)).query(places[placed])[1]
-        nearest = np.where(index >= 0, index, nearest)
-    rows, columns = np.divmod(nearest[placed], support.shape[1])
-    corners, entries = np.column_stack([rows, columns]) // _WINDOW * _WINDOW, [np.empty((2, 0), np.intp)]
-    for top, left in np.unique(corners, axis=0):
-        own = np.flatnonzero((corners == (top, left)).all(axis=1))
-        window = slice(top, rows[own].max() + 1), slice(left, columns[own].max() + 1)
-        shares = sparse.coo_array(
-            reader.shares(window)[:, (rows[own] - top) * (window[1].stop - left) + columns[own] - left]
-        )
-        home = reader.homes(shares, places[placed[own]], np.ones(own.size, bool))
-        entries += [np.array([placed[own[shares.col]], shares.row]), np.array([placed[own], home])[:, home >= 0]]
-    site, cell = np.hstack(entries)
-    cells = sparse.csr_array((np.ones(site.size), (site, cell)), (x.size, len(reader.anchors)))
-    return Sites(places, index, cells, _REACH * pixel_width(support), covariates)
-
-
-def slices_of_rows(table: Any, slices: Slices, role: str) -> Indices:
-    """For each row its slices, or −1, of shape (n_rows, n_slices_a_row). It holds along any dimension that it lacks."""
-    named = {dim: "time" if dim == slices.time else dim for dim in slices.sizes}
-    named = {dim: name for dim, name in named.items() if name in table}
-    if slices.time is not None and slices.time not in named and slices.sizes[slices.time] > 1:
-        raise InputError(
-            f"The map has {slices.sizes[slices.time]} steps in time, but {role} has no column 'time'. Add one."
-        )
-    numbers, matched = slices.numbers.transpose(*named, ...).to_numpy(), np.ones(len(table), bool)
-    steps = [(pd.Index(table[name]), slices.steps(dim), name) for dim, name in named.items()]
-    if slices.time is None and "time" in table:
-        if (date := slices.dates()) is not None:
-            steps.append((pd.Index(table["time"]), date, "time"))
-        elif table["time"].nunique() > 1:
-            raise InputError(
-                f"{role} has {table['time'].nunique()} times, but the map has none. Keep one, or date the map."
-            )
-    places = [places_of(offered, wanted) for offered, wanted, _ in steps]
-    for (offered, wanted, name), found in zip(steps, places, strict=True):
-        if found.max(initial=-1) < 0:
-            own = offered.dropna().unique().sort_values()
-            span = f"run from {own[0]} to {own[-1]}" if own.size else "are all missing"
-            raise InputError(
-                f"No {name} of {role} matches the map's: its dates or steps {span}, and the map's run from "
-                f"{wanted[0]} to {wanted[-1]}. Check the order of day and month, the year and the time of day."
-            )
-        matched &= found >= 0
-    found = (
-        numbers[tuple(places[: len(named)])].reshape(len(table), -1)
-        if named
-        else np.tile(numbers.ravel(), (len(table), 1))
-    )
-    return np.where(matched[:, None], found, -1)
+_LEVEL, _HEIGHT = (
+    r"(\w+_)?depth([ _]?\(?[ck]?m\)?|_\w+)?|p?lev(el)?|layer|horizon",
+    r"z|height|alt(itude)?|elev(ation)?|the points' z",
+)
+_POINTS_Z = "the points' z"
+_EXTREMES: dict[str | None, Any] = {"maximum": np.fmax, "minimum": np.fmin}
 
 
 def readings_table(given: Any, value: str | None, fine: Fine) -> tuple[Any, str]:
@@ -171,6 +43,7 @@ def readings_table(given: Any, value: str | None, fine: Fine) -> tuple[Any, str]
     table = station_table(given, value=value)
     if value is None:
         placing = {"lon", "lat", "x", "y", "time", "station", *(fine.frame.axes if fine.frame else ()), *fine.classes}
+        placing |= {*table.attrs.get("dimensions", ()), "depth"}
         offered = [name for name in table.select_dtypes("number") if name not in placing]
         if len(offered) != 1:
             raise InputError(
@@ -181,22 +54,108 @@ def readings_table(given: Any, value: str | None, fine: Fine) -> tuple[Any, str]
     readings = as_numbers(table[value], f"Column {value!r} of stations")
     if np.isinf(readings).any() or np.isnan(readings).all():
         raise InputError(f"Column {value!r} of stations is infinite somewhere, or has no reading. Correct it.")
-    return table[np.isfinite(readings)], value
+    return table[np.isfinite(readings)] if np.isnan(readings).any() else table, value
 
 
-def own_slices(table: Any) -> Slices:
-    """With no coarse map, the steps are the stations' own."""
-    if "time" not in table:
-        return Slices({}, xr.Dataset())
-    coords = xr.Dataset(coords={"time": np.sort(table["time"].dropna().unique())})
-    return Slices({"time": coords.sizes["time"]}, coords)
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """A table of readings, with each row's `site`. `x`, `y`, `covariates` and `first`, its first row, are by site."""
+
+    table: Any
+    name: str
+    attrs: dict[str, Any]
+    site: Indices
+    first: Indices
+    x: Array
+    y: Array
+    covariates: dict[str, Array]
+    times: Times | None
+
+    @classmethod
+    def of(cls, table: Any, name: str, fine: Fine) -> Readings:
+        attrs = description(column_attributes(table, name), f"{name!r} of stations")
+        (x, y, crs), covariates = raw_places(table, fine, "stations"), own_covariates(table, fine, "stations")
+        site, first = distinct_rows(x, y, *covariates.values())
+        x, y = projected(x[first], y[first], crs, fine, "stations")
+        dated = "time" in table and are_dates(pd.Index(table["time"].iloc[:1000].dropna()))
+        times = Times.of(table, site, time_method(attrs)) if dated else None
+        return cls(table, name, attrs, site, first, x, y, {key: each[first] for key, each in covariates.items()}, times)
+
+    @cached_property
+    def levels(self) -> dict[Hashable, Any]:
+        """The columns that hold a third coordinate: they set apart readings of one place and time."""
+        table, extra = self.table, self.table.attrs.get("dimensions", ())
+        names = [name for name in table if name in extra or re.fullmatch(f"{_LEVEL}|{_HEIGHT}", str(name), re.I)]
+        offered = {name: table[name].array for name in names if name not in (self.name, *self.covariates)}
+        if is_regions(table) and table.geometry.iloc[self.first].has_z.any():
+            offered[_POINTS_Z] = table.geometry.z.array
+        if not offered:
+            return {}
+        when = [self.times.of_row] if self.times else [table["time"].array] if "time" in table else []
+        visit, first = distinct_rows(self.site, *when)
+        found = {}
+        for name, column in offered.items():
+            codes = pd.factorize(column)[0]
+            share = np.unique(visit[(codes != codes[first][visit]) & (codes >= 0)]).size / first.size
+            # Two gauges with the same rounded coordinates may well differ in height.
+            if share > 0.5 * bool(re.fullmatch(_HEIGHT, str(name), re.I) and name not in extra):
+                found[name] = column
+        return found
+
+    def own_slices(self) -> Slices:
+        """With no coarse map, the steps are the stations' own, and so are any depths."""
+        steps: dict[Hashable, Any] = {}
+        if self.times:
+            steps["time"] = self.times.common_steps()
+        elif "time" in self.table:
+            steps["time"] = np.sort(self.table["time"].dropna().unique())
+        for name, column in self.levels.items():
+            places = pd.Series(self.site).groupby(pd.Series(column), observed=True).nunique()
+            if name in self.table and places.median() >= 3:
+                steps[name] = np.asarray(places.index)
+        coords = xr.Dataset(coords={name: (name, each) for name, each in steps.items()})
+        slices = Slices(dict(coords.sizes), coords, time_method(self.attrs))
+        if self.times and "time_start" in self.table:
+            own = self.times.networks[0]
+            if len(own.steps) == slices.sizes["time"]:
+                return slices.covering(own.steps)
+        return slices
+
+    def at_level_of(self, slices: Slices) -> Mask:
+        """The rows that lie at the map's own level, where it has just one. Levels are never averaged."""
+        kept = np.ones(len(self.table), bool)
+        for name, column in self.levels.items():
+            if name in slices.sizes:
+                continue
+            if name not in slices.coords or slices.coords[name].ndim:
+                raise InputError(
+                    f"The stations have readings at several values of {name!r} in one place, such as "
+                    f"{listing(pd.unique(column)[:3])}, and they must not be averaged. Keep one, or give the readings "
+                    "and any map a column or dimension 'depth', with levels that the stations share."
+                )
+            own = pd.Index(slices.coords[name].values[None])
+            if not (kept := kept & (places_of(pd.Index(column), own) >= 0)).any():
+                raise no_match(pd.Index(column), own, name, "stations")
+        return kept
+
+
+class Longer(NamedTuple):
+    """The stations whose readings each span several slices. `period` numbers, for each slice, the reading it lies in.
+
+    So each observes the mean over the slices of one `period`, by their `durations`. It is −1 where there is none.
+    """
+
+    sites: Mask
+    period: Indices
+    durations: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Stations:
-    """A row for each place, in the fine map's CRS. `values` has shape (n_places, n_slices).
+    """A row for each place, in the fine map's CRS. `values` has shape (n_places, n_slices), in the result's units.
 
-    `labels` has each place's entry in the column `station`, if there is one.
+    `labels` has each place's entry in the column `station`, if there is one. A reading that is `longer` than a step
+    stands in each slice that it spans. `converted` is False if the units differ in a way that is not known.
     """
 
     x: Array
@@ -205,37 +164,70 @@ class Stations:
     values: Array
     slices: Slices
     labels: list[Any]
+    longer: list[Longer]
+    sample: Sample | None
+    converted: bool
 
     @classmethod
-    def of(cls, table: Any, value: str, fine: Fine, slices: Slices) -> Stations:
-        x, y = coordinates(table, fine, "stations")
-        covariates, readings = own_covariates(table, fine, "stations"), as_numbers(table[value], "The readings")
-        numbers, near = slices_of_rows(table, slices, "stations"), _inside(fine, x, y, 0.25)
-        _warn_of_other_hours(table, numbers[:, 0] >= 0, distinct_sites(x, y)[0], slices)
-        if not near.all():
-            named = listing(table.index[~near][:1000])
-            warn(f"The stations in rows {named} have no place, or lie far outside {fine.role}, and are left out.")
-        if (wild := wild_values(readings[:, None])[:, 0]).any():
-            warn(
-                f"The stations have {listing(f'{each:.7g}' for each in np.unique(readings[wild]))} in rows "
-                f"{listing(table.index[wild][:1000])}, far from all other readings, so nothing is learned from it. "
-                "Correct it, or mark it as missing."
-            )
-        used = np.flatnonzero(near & ~wild & (numbers[:, 0] >= 0))
-        site, first = distinct_sites(*(each[used] for each in (x, y, *covariates.values())))
-        first = used[first]
-        if first.size * slices.size > MOST_READINGS:
+    def of(cls, readings: Readings, fine: Fine, slices: Slices, beside: Coarse | None) -> Stations:
+        table, values = readings.table, as_numbers(readings.table[readings.name], "The readings")
+        dims, numbers = labelled_steps(table, slices, "stations")
+        usable = _plausible(readings, values, fine) & readings.at_level_of(slices) & (numbers >= 0)
+        n_sites, n_labels = readings.first.size, prod(slices.sizes[dim] for dim in dims)
+        if n_sites * slices.size > MOST_READINGS:
             raise InputError(
-                f"{first.size:,} stations by {slices.size:,} steps pass the limit of {MOST_READINGS:,}. "
+                f"{n_sites:,} stations by {slices.size:,} steps pass the limit of {MOST_READINGS:,}. "
                 "Fit a year at a time."
             )
-        # Repeats at one place and time are averaged: they share the error of standing for their surroundings.
-        slots, size = (site[:, None] * slices.size + numbers[used]).ravel(), first.size * slices.size
-        count = np.bincount(slots, minlength=size)
-        means = np.bincount(slots, np.repeat(readings[used], numbers.shape[1]), size) / np.where(count, count, np.nan)
-        own = {name: each[first] for name, each in covariates.items()}
-        labels = table["station"].iloc[first].tolist() if "station" in table else []
-        return cls(x[first], y[first], own, means.reshape(first.size, -1), slices, labels)
+        row = np.where(usable, readings.site * n_labels + numbers, -1).astype(np.int32)
+        pool = _Pool(readings, values, row, n_labels, slices, beside)
+        parts = [pool.over_time(network) for network in pool.networks]
+        means = reduce(np.fmax, (part.means for part in parts)).reshape(n_sites, -1)
+        kept = np.flatnonzero(np.isfinite(means).any(axis=1))
+        pool.report(parts, kept.size)
+        n_dates, label = means.shape[1] // n_labels, slices.along(dims)
+        date = slices.along_time() if n_dates > 1 else np.zeros(slices.size, np.intp)
+        longer = []
+        for part in parts:
+            if part.period is not None and slices.intervals:
+                others = slices.along([dim for dim in slices.sizes if dim not in slices.time_dims])
+                period = np.where(part.period[date] >= 0, part.period[date] * slices.size + others, -1)
+                longer.append(Longer(part.sites[kept], period, slices.intervals.durations[date]))
+        sample = max((part.sample for part in parts if part.sample), key=lambda each: each.site.size, default=None)
+        if sample:
+            inside = np.isin(sample.site, kept)
+            sample = Sample(np.searchsorted(kept, sample.site[inside]), sample.time[inside], sample.value[inside])
+        covariates = {name: each[kept] for name, each in readings.covariates.items()}
+        labels = table["station"].iloc[readings.first[kept]].tolist() if "station" in table else []
+        means = means[np.ix_(kept, label * n_dates + date)]
+        converted = all(part.converted for part in parts)
+        return cls(readings.x[kept], readings.y[kept], covariates, means, slices, labels, longer, sample, converted)
+
+    def compared_with(self, product: Array, name: str, lowest: float) -> Stations:
+        """Set against the first map at their sites, of the shape of `values`. `lowest` is the quantity's bound.
+
+        A longer reading says how far the product is off on average over its time. Within that, it follows the product.
+        """
+        if self.sample and self.slices.intervals:
+            first = np.unique(self.slices.along_time(), return_index=True)[1]
+            self.sample.check_clock(self.slices.intervals, product[:, first], name)
+        values = self.values.copy() if self.longer else self.values
+        for sites, period, durations in self.longer:
+            periods, place = np.unique(period, return_inverse=True)
+            shares = durations / np.bincount(place, durations)[place]
+            own = product[sites]
+            usual = means_over(
+                sparse.csr_array((shares, (place, np.arange(place.size))), (periods.size, place.size)), own
+            )
+            usual = usual[:, place]
+            if np.isfinite(lowest) or (np.nanmin(values[sites], initial=1) == 0 <= np.nanmin(own, initial=0)):
+                # Rain is shared out in proportion, so that a dry day stays dry.
+                floor = lowest if np.isfinite(lowest) else 0.0
+                ratio = np.divide(own - floor, usual - floor, out=np.ones_like(own), where=usual > floor)
+                values[sites] = floor + (values[sites] - floor) * ratio
+            else:
+                values[sites] += own - usual
+        return replace(self, values=values)
 
     def within(self, bounds: tuple[float, float], name: str) -> Stations:
         return replace(self, values=checked_values(self.values, name, self.names, "mean", bounds, None)[0])
@@ -256,24 +248,122 @@ class Stations:
         return ", ".join(named) + f" and {rows.size - 3:,} more like them" * (rows.size > 3)
 
 
-def _warn_of_other_hours(table: Any, matched: Mask, site: Indices, slices: Slices) -> None:
-    """Once any reading matches a daily map to the second, those at other times of its days are left out."""
-    dates = slices.dates()
-    if matched.all() or dates is None or "time" not in table or not are_dates(dates):
-        return
-    codes, times = pd.factorize(table["time"])
-    days = [date.strftime("%Y-%m-%d") for date in dates]
-    if len({*days}) < len(days) or not are_dates(times):
-        return
-    lost = ~matched & (codes >= 0) & pd.Index([time.strftime("%Y-%m-%d") for time in times]).isin(days)[codes]
-    # A map with a time of day may be a snapshot, which only needs one reading of each station.
-    if any(getattr(date, "hour", 0) for date in dates):
-        lost &= ~np.isin(site, site[matched])
-    if lost.any():
+def _plausible(readings: Readings, values: Array, fine: Fine) -> Mask:
+    """The rows that lie near the map, and are not wild. The rest are named."""
+    index, near = readings.table.index, is_inside(fine, readings.x, readings.y, 0.25)[readings.site]
+    if not near.all():
+        named = listing(index[~near][:1000])
+        warn(f"The stations in rows {named} have no place, or lie far outside {fine.role}, and are left out.")
+    # Each of a few interleaved parts is like the whole, which would take many times its own memory to sort.
+    wild, n_parts = np.zeros(values.size, bool), -(-values.size // (2 * ROWS_AT_ONCE))
+    for part in range(n_parts):
+        wild[part::n_parts] = wild_values(values[part::n_parts, None])[:, 0]
+    if wild.any():
         warn(
-            f"Rows {listing(table.index[lost][:1000])} of stations fall on the map's days but at other times, and are "
-            "left out. If the map holds daily values, give each station one reading a day, with no time of day."
+            f"The stations have {listing(f'{each:.7g}' for each in np.unique(values[wild]))} in rows "
+            f"{listing(index[wild][:1000])}, far from all other readings, so nothing is learned from it. "
+            "Correct it, or mark it as missing."
         )
+    return np.asarray(near & ~wild)
+
+
+class _Part(NamedTuple):
+    """One network's `means`, of shape (n_sites × n_labels, n_dates), and how many were `partial` and are left out."""
+
+    sites: Mask
+    means: Array
+    partial: int
+    converted: bool
+    period: Indices | None = None
+    sample: Sample | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Pool:
+    """Averages readings over the map's steps. `row` is each reading's site and label, or −1 if it is left out.
+
+    Repeats at one place and time are averaged too: they share the error of standing for their surroundings.
+    """
+
+    readings: Readings
+    values: Array
+    row: Indices
+    n_labels: int
+    slices: Slices
+    beside: Coarse | None
+
+    @property
+    def networks(self) -> Sequence[Network | None]:
+        if not (self.slices.intervals and "time" in self.readings.table):
+            return [None]
+        if self.readings.times is None:
+            raise no_match(pd.Index(self.readings.table["time"]), self.slices.dates(), "time", "stations")
+        return self.readings.times.networks
+
+    def over_time(self, network: Network | None) -> _Part:
+        readings, wanted, n_rows = self.readings, self.slices.intervals, self.readings.first.size * self.n_labels
+        if network is None or readings.times is None or wanted is None:
+            rescaling, once = self._rescaling(None, wanted), np.zeros(self.row.size, np.int8)
+            total, count = pooled(self.row, once, self.values, sparse.csr_array([[1.0]]), np.ones(1), n_rows)
+            means = np.where(count > 0, total * rescaling.factors(None, wanted) + rescaling.offset, np.nan)
+            return _Part(np.ones(readings.first.size, bool), means, 0, rescaling.known)
+        match = Match.of(network.steps, wanted)
+        shares, period, rescaling = match.shares, None, self._rescaling(match.given, match.wanted)
+        if match.longer:
+            # A mean says nothing of a few of its hours.
+            whole = Match.of(wanted, network.steps).shares.sum(axis=1) >= LEAST_COVER
+            shares = sparse.csr_array(shares * whole)
+            period = np.where(shares.sum(axis=1) > 0, match.places(), -1)
+        place = np.full(readings.times.stamps.size, -1, np.int32)
+        place[network.used] = np.arange(network.used.size)
+        time = place[readings.times.of_row]
+        row = np.where(network.sites[readings.site] & (time >= 0), self.row, -1)
+        factors = np.broadcast_to(rescaling.factors(match.given, match.wanted), len(network.steps))
+        extreme = _EXTREMES.get(self.slices.method) if match.shorter and match.wanted.length <= DAY else None
+        means, cover = pooled(row, time, self.values, sparse.csr_array(shares.T), factors, n_rows, extreme)
+        means += rescaling.offset
+        enough = cover >= LEAST_COVER - 1e-6
+        means[~enough] = np.nan
+        partial = int(np.count_nonzero(cover) - np.count_nonzero(enough))
+        sample = None
+        if not (match.shorter or match.longer):
+            rows = Sample.rows(row >= 0)
+            shift = np.nanmedian(wanted.middle - match.wanted.middle)
+            sample = Sample(readings.site[rows], match.given.middle[time[rows]] + shift, self.values[rows])
+        self._warn_of_doubt(match)
+        return _Part(network.sites, means, partial, rescaling.known, period, sample)
+
+    def _rescaling(self, own: Intervals | None, wanted: Intervals | None) -> Rescaling:
+        if self.beside is None:
+            return Rescaling.between(self.readings.attrs, self.readings.attrs, (own, wanted))
+        rescaling = Rescaling.between(self.readings.attrs, self.beside.attrs, (own, wanted))
+        return rescaling.judged_by(self.values[:ROWS_AT_ONCE], self.beside.values)
+
+    def _warn_of_doubt(self, match: Match) -> None:
+        """A lone step with no bounds may be the mean of its day, or of its month."""
+        own = self.slices.intervals
+        if not own or len(own) > 1 or own.settled or len(match.given) == 1:
+            return
+        date, found = own.dates(own.local().stamp)[0], None
+        if not match.wanted.length and not own.local().stamp[0] % DAY:
+            found = "that midnight, and not as its day"
+        elif match.wanted.length == DAY and self.slices.method and date.day in (1, 14, 15, 16, 17):
+            found = "that day, and not as its month"
+        if found:
+            warn(
+                f"The map has the one step {date}, and no bounds, so it is taken as {found}. If it is a longer mean, "
+                "give it time bounds, or average the stations over its time."
+            )
+
+    def report(self, parts: Sequence[_Part], n_kept: int) -> None:
+        partial = sum(part.partial for part in parts)
+        found = f"the stations' readings cover less than {LEAST_COVER:.0%} of a step of the map"
+        if not n_kept and partial:
+            raise InputError(f"Wherever there are any, {found}. Give more readings, or their means over its steps.")
+        if not n_kept and "time" in self.readings.table and self.slices.dates() is not None:
+            raise no_match(pd.Index(self.readings.table["time"]), self.slices.dates(), "time", "stations")
+        if partial:
+            warn(f"In {partial:,} case{'s' * (partial > 1)} {found}, and are left out.")
 
 
 def check_units(readings: Array, beside: Array, name: str, units: tuple[str | None, str | None]) -> None:

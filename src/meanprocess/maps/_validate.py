@@ -15,8 +15,9 @@ from meanprocess.downscaling import Request, compact_groups, one_scale_up, read_
 from meanprocess.errors import InputError, MeanprocessWarning
 from meanprocess.geo import as_numbers, position
 from meanprocess.maps._map_model import MapModel
+from meanprocess.maps._points import coordinates, slices_of_rows
 from meanprocess.maps._problem import Data, MapProblem, Options, Unstated, read_problem
-from meanprocess.maps._stations import coordinates, readings_table, slices_of_rows
+from meanprocess.maps._stations import readings_table
 
 NOTE = (
     "Measured at {} stations, each hidden with its neighbours, in {} folds. The errors include the stations' own, and "
