@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs benchmark
+.PHONY: demo test lint docs floors benchmark
 
 demo: .venv/installed
 	$(BIN)/meanprocess demo
@@ -17,6 +17,12 @@ lint: .venv/installed
 
 docs: .venv/installed
 	$(BIN)/mkdocs build --strict --quiet
+
+# The lowest version of each declared dependency, so that those floors stay true.
+floors: .venv/installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/floors
+	$(BIN)/uv pip install --quiet --python build/floors --resolution lowest-direct .
+	build/floors/bin/python .ci/floors.py
 
 benchmark: .venv/installed
 	$(BIN)/python benchmarks/speed.py

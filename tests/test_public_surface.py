@@ -1,4 +1,8 @@
-"""Programs rely on every line of public_surface.txt. Add lines to it, and never take one away."""
+"""public_surface.txt lists the public names, arguments and flags, so that none comes or goes by accident.
+
+A program that follows a release's manual keeps working. A line that the manual shows goes only where users gain, with
+the upgrade step in CHANGELOG.md. Any other line may change freely. No code is kept only so that old programs run.
+"""
 
 import inspect
 from pathlib import Path
@@ -10,7 +14,7 @@ from meanprocess.causal import Best, Effect, Sensitivity
 from meanprocess.cli._app import app
 from meanprocess.significance import Significance
 
-PROMISED = set(Path(__file__).with_name("public_surface.txt").read_text(encoding="utf-8").splitlines())
+LISTED = set(Path(__file__).with_name("public_surface.txt").read_text(encoding="utf-8").splitlines())
 RESULTS = [Effect, Best, Sensitivity, Significance]
 
 
@@ -60,11 +64,11 @@ def surface():
     return {*exports("mp", mp), *returned, *flags("meanprocess", typer.main.get_command(app))}
 
 
-def test_nothing_promised_is_lost():
+def test_nothing_is_lost_by_accident():
     found = surface()
     # An argument that has gained a default can still be given.
-    assert sorted(PROMISED - found - {line.replace("=)", ")") for line in found}) == []
+    assert sorted(LISTED - found - {line.replace("=)", ")") for line in found}) == []
 
 
 def test_nothing_becomes_public_by_accident():
-    assert sorted(surface() - PROMISED) == []
+    assert sorted(surface() - LISTED) == []
