@@ -1,4 +1,4 @@
-"""Downscale a tiny map from file to file. `make floors` runs this with the lowest versions that the package declares."""
+"""Downscale a tiny map from file to file. `make floors` runs this with the lowest declared versions."""
 
 import tempfile
 from contextlib import chdir

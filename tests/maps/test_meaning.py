@@ -79,11 +79,15 @@ def test_temperatures_get_their_offset_and_anomalies_do_not(hills):
         np.testing.assert_allclose(observed(coarse, hills.height, history=past)[0].past.variable.data, past + offset)
 
 
-def test_a_map_that_only_guides_the_stations_does_not_label_the_result(hills):
+def test_a_map_that_only_guides_the_stations_does_not_label_the_result(hills, tmp_path):
     gauges = hills.gauges(hills.truth, 9)
     gauges.attrs["units"] = "ug m-3"
     coarse = hills.coarse.assign_attrs(units="1", standard_name="aerosol_optical_thickness")
-    assert observed(coarse, hills.height, stations=gauges)[0].attrs == {"units": "ug m-3"}
+    model = mp.MapModel().fit(coarse, hills.height, stations=gauges)
+    model.save(tmp_path / "a.json")
+    for each in (model, mp.MapModel.load(tmp_path / "a.json").condition(coarse, hills.height)):
+        attrs = each.predict().tas.attrs
+        assert attrs["units"] == "ug m-3" and "standard_name" not in attrs
     with pytest.raises(mp.InputError, match="cannot be kept exact"):
         mp.downscale(coarse, hills.height, stations=gauges, bias=False)
 

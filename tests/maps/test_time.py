@@ -122,6 +122,13 @@ def test_daily_stations_correct_a_three_hourly_product():
     assert abs(result.tas - truth).mean() < 0.25
 
 
+def test_validation_scores_readings_as_the_map_sees_them():
+    truth = weather(59, "D").assign_attrs(units="degC")
+    coarse = (cells(truth.resample(time="MS").mean()) + 273.15).assign_attrs(units="K")
+    scores = mp.validate(coarse, HEIGHT, stations=truth.isel(SITES)).rmse
+    assert scores["meanprocess"] < 0.3 and scores["product alone"] < 0.3 and scores["stations alone"] < 3
+
+
 def test_a_history_is_compared_over_the_longer_interval():
     truth = weather(80, "3h")
     daily = truth.resample(time="D").mean()

@@ -289,7 +289,9 @@ def _from_arrays(given: xr.DataArray | xr.Dataset, value: str | None, role: str)
     data = data.drop_vars([name for name, each in data.coords.items() if is_mapping(each) or {*each.dims} - {*dims}])
     usual = {y.name: "lat", x.name: "lon"} if crs is WGS84 else {y.name: "y", x.name: "x"}
     usual |= {clock: "time"} if clock else {}
-    columns = {dim: xr.Variable(dim, np.arange(size)) for dim, size in data.sizes.items()} | dict(data.variables)
+    columns = {dim: xr.Variable(dim, np.arange(size, dtype=np.int32)) for dim, size in data.sizes.items()} | dict(
+        data.variables
+    )
     columns = {
         usual.get(name, name): each for name, each in columns.items() if name in usual or name not in usual.values()
     }

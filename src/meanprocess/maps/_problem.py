@@ -32,7 +32,7 @@ from meanprocess.maps._points import sites_at
 from meanprocess.maps._quantity import is_total
 from meanprocess.maps._scenes import Measured, Observer
 from meanprocess.maps._slices import Slices
-from meanprocess.maps._stations import Readings, Stations, check_units, readings_table
+from meanprocess.maps._stations import Stations, check_units
 
 MOST_CELLS = 5_000_000
 _CELLS_IN_VIEW = 106
@@ -67,12 +67,16 @@ class Data(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Known:
-    """What a fit settled, and new data must keep to. `said` has each map's values on the past dates."""
+    """What a fit settled, and new data must keep to. `said` has each map's values on the past dates.
+
+    `guided` has the result's attributes, if the maps only guide stations that measure something else.
+    """
 
     classes: dict[str, list[Any] | None]
     pixel: float
     sources: list[Source]
     said: list[Array] = field(default_factory=list)
+    guided: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +94,7 @@ class MapProblem:
     supports: list[Support]
     past: PastFields | None
     known: Known
+    stations: Stations | None
 
     @property
     def lazy(self) -> bool:
@@ -140,13 +145,8 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
     fine = replace(fine, support=with_known_width(fine.support, maps[0].support if maps else None))
     maps = [replace(each, support=with_known_width(each.support, fine.support)) for each in maps]
 
-    readings, name = None, maps[0].name if maps else options.value
-    if data.stations is not None:
-        readings = Readings.of(*readings_table(data.stations, name, fine), fine)
-        name = readings.name
-    assert name is not None
-    slices = readings.own_slices() if readings and not maps else Slices.of(maps)
-    stations = Stations.of(readings, fine, slices, maps[0] if maps else None) if readings else None
+    stations = None if data.stations is None else Stations.read(data.stations, options.value, fine, maps)
+    name, slices = (stations.name, stations.slices) if stations else (maps[0].name, Slices.of(maps))
     doubted = _doubted(options.bias, len(maps))
     biased = _known_biases(known, len(maps), stations is not None) if known else _biases(doubted, stations)
     noises = _for_each(options.noise, len(maps), "noise", listed)
@@ -154,8 +154,8 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         Measured.of(*each, slices, kind, options.bounds) for each in zip(maps, given, noises, biased, strict=True)
     ]
     bounds = measured[0].bounds if measured else checked_bounds(options.bounds)
-    attrs = _attributes(maps, readings, stations, biased)
-    stations = stations and stations.within(bounds, name)
+    attrs = _attributes(maps, stations, biased, known)
+    stations = stations and stations.within(bounds)
     linking = None if data.mediator is None else read_mediator(data.mediator, given[0])
 
     past, history, said = None, None, []
@@ -169,8 +169,8 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
     reader = Reader(fine.support, cells, n_stations, fine.layers, fine.weights, history, options.extrapolate, fine.role)
     reader = replace(reader, stretch=_stretch(known.pixel, fine)) if known else reader
     sites = sites_at(stations.x, stations.y, stations.covariates, reader) if stations else None
-    if readings and stations and sites and measured:
-        stations = _compared(stations, sites, None if stations.converted else readings.attrs["units"], measured)
+    if stations and sites and measured:
+        stations = _compared(stations, sites, measured)
 
     observer = Observer(reader, kind, measured, stations, sites, said, linking, options.method == "auto")
     scenes = observer.scenes(slices.scenes([fine, *([linking] if linking else [])]))
@@ -185,8 +185,11 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         station_names=stations.readings if stations else None,
         harmonics=past.harmonics(slices) if past else None,
     )
-    known = Known(fine.classes, known.pixel if known else pixel_width(fine.support), problem.sources, said)
-    return MapProblem(problem, name, attrs, slices, maps, fine, data.fine, reader, observer.supports, past, known)
+    guided = attrs if maps and attrs is not maps[0].attrs else None
+    known = Known(fine.classes, known.pixel if known else pixel_width(fine.support), problem.sources, said, guided)
+    return MapProblem(
+        problem, name, attrs, slices, maps, fine, data.fine, reader, observer.supports, past, known, stations
+    )
 
 
 def _columns(fine: Fine, linking: Fine | None, reader: Reader) -> Columns:
@@ -198,24 +201,24 @@ def _columns(fine: Fine, linking: Fine | None, reader: Reader) -> Columns:
 
 
 def _attributes(
-    maps: Sequence[Coarse], readings: Readings | None, stations: Stations | None, biased: Sequence[bool]
+    maps: Sequence[Coarse], stations: Stations | None, biased: Sequence[bool], known: Known | None
 ) -> dict[str, Any]:
     """The result's: the first map's, unless it only guides stations that measure something else."""
-    if readings is None or (maps and stations and stations.converted):
-        return maps[0].attrs
-    if maps and not biased[0]:
-        units = maps[0].attrs["units"], readings.attrs["units"]
-        if all(map(is_unit, units)):
-            raise InputError(
-                f"{maps[0].name!r} is in {units[0]!r} and the stations in {units[1]!r}, so it cannot be kept exact "
-                "beside them. Convert one to the other."
-            )
-        return maps[0].attrs
-    return readings.attrs
+    if stations is None:
+        return known.guided if known and known.guided else maps[0].attrs
+    if not maps or (biased[0] and not stations.converted):
+        return stations.attrs
+    if not stations.converted and is_unit(own := maps[0].attrs["units"]) and is_unit(theirs := stations.attrs["units"]):
+        raise InputError(
+            f"{maps[0].name!r} is in {own!r} and the stations in {theirs!r}, so it cannot be kept exact beside them. "
+            "Convert one to the other."
+        )
+    return maps[0].attrs
 
 
-def _compared(stations: Stations, sites: Sites, unit: str | None, measured: Sequence[Measured]) -> Stations:
-    """The stations, once their units and their clocks are seen to fit the maps'. `unit` is one that is left over."""
+def _compared(stations: Stations, sites: Sites, measured: Sequence[Measured]) -> Stations:
+    """The stations, once their units and their clocks are seen to fit the maps'."""
+    unit = None if stations.converted else stations.attrs["units"]
     first, products = 0, []
     for each in measured:
         inside = sparse.csr_array(sites.cells[:, first : first + len(each.values)] > 0) * 1.0

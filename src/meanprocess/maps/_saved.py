@@ -26,7 +26,7 @@ FORMAT = 1
 _KIND = "meanprocess model"
 _CONTENT = ("options", "units", "classes", "pixel", "model", "arrays")
 # Files may lack these.
-_OPTIONAL = ("spans", "unkept")
+_OPTIONAL = ("spans", "unkept", "guided")
 # Values this many of the fitted ranges beyond it get a warning. Cells differ in size if their ratio passes the second.
 _FAR, _UNLIKE = 2.0, 1.3
 
@@ -67,7 +67,7 @@ class Saved:
         history = problem.past.variable.data if problem.past else None
         spans = [[float(end(each.values)) for end in (np.nanmin, np.nanmax)] for each in problem.maps]
         known = replace(problem.known, sources=model.sources)
-        return cls(model, known, record, problem.attrs.get("units"), history, spans, _unkept(options, data))
+        return cls(model, known, record, _units(problem), history, spans, _unkept(options, data))
 
     def in_use(self, problem: MapProblem, options: Options, data: Data) -> Saved:
         """With the history, weights and noise that `condition` was given in place of the fit's."""
@@ -99,7 +99,7 @@ class Saved:
             raise InputError(
                 "Only one of these maps and those of the fit has a CRS. Give them the same kind of coordinates."
             )
-        units, biased = problem.attrs.get("units"), self.model.history or len(self.model.sources) > 1
+        units, biased = _units(problem), self.model.history or len(self.model.sources) > 1
         if biased and units and self.units and units != self.units:
             raise InputError(f"coarse is in {units!r}, but the model learned its bias in {self.units!r}. Convert it.")
         if len(problem.maps) > 1:
@@ -144,6 +144,7 @@ class Saved:
             "arrays": None,
             "spans": self.spans,
             "unkept": self.unkept,
+            "guided": self.known.guided,
         }
         with staged(model_output(path, self.history is not None)) as (draft,):
             assert draft
@@ -175,7 +176,7 @@ class Saved:
             arrays = xr.open_dataset(_beside(path), decode_coords="all")
             history = arrays["history"]
             said = [arrays[name].to_numpy() for name in arrays.data_vars if name != "history"]
-        known = Known(stored["classes"], stored["pixel"], model.sources, said)
+        known = Known(stored["classes"], stored["pixel"], model.sources, said, stored.get("guided"))
         options = stored["options"]
         unkept = stored.get("unkept", [name for name in ("weights", "noise") if options[name] == "array"])
         return cls(model, known, options, stored["units"], history, stored.get("spans", []), unkept)
@@ -199,6 +200,10 @@ def model_output(path: Path | None, with_history: bool) -> Output:
 def model_files(path: Path) -> list[Path]:
     """The files of a saved model."""
     return [path, *[_beside(path)] * _beside(path).exists()]
+
+
+def _units(problem: MapProblem) -> str | None:
+    return (problem.maps[0] if problem.maps else problem).attrs.get("units")
 
 
 def _checked(path: Path) -> dict[str, Any]:

@@ -79,6 +79,8 @@ class Readings:
         x, y = projected(x[first], y[first], crs, fine, "stations")
         dated = "time" in table and are_dates(pd.Index(table["time"].iloc[:1000].dropna()))
         times = Times.of(table, site, time_method(attrs)) if dated else None
+        # The places are known by site now, and take much of a long table's memory.
+        table = table.drop(columns=list({"lon", "lat", "x", "y"} - {name}), errors="ignore")
         return cls(table, name, attrs, site, first, x, y, {key: each[first] for key, each in covariates.items()}, times)
 
     @cached_property
@@ -156,8 +158,12 @@ class Stations:
 
     `labels` has each place's entry in the column `station`, if there is one. A reading that is `longer` than a step
     stands in each slice that it spans. `converted` is False if the units differ in a way that is not known.
+    `attrs` describe the readings as they were given, and `first` is each place's first row in their table.
     """
 
+    name: str
+    attrs: dict[str, Any]
+    first: Indices
     x: Array
     y: Array
     covariates: dict[str, Array]
@@ -167,6 +173,13 @@ class Stations:
     longer: list[Longer]
     sample: Sample | None
     converted: bool
+
+    @classmethod
+    def read(cls, given: Any, value: str | None, fine: Fine, maps: Sequence[Coarse]) -> Stations:
+        readings = Readings.of(*readings_table(given, maps[0].name if maps else value, fine), fine)
+        if not maps:
+            return cls.of(readings, fine, readings.own_slices(), None)
+        return cls.of(readings, fine, Slices.of(maps), maps[0])
 
     @classmethod
     def of(cls, readings: Readings, fine: Fine, slices: Slices, beside: Coarse | None) -> Stations:
@@ -179,7 +192,8 @@ class Stations:
                 f"{n_sites:,} stations by {slices.size:,} steps pass the limit of {MOST_READINGS:,}. "
                 "Fit a year at a time."
             )
-        row = np.where(usable, readings.site * n_labels + numbers, -1).astype(np.int32)
+        row = np.add(numbers, readings.site * n_labels, out=numbers)
+        row[~usable] = -1
         pool = _Pool(readings, values, row, n_labels, slices, beside)
         parts = [pool.over_time(network) for network in pool.networks]
         means = reduce(np.fmax, (part.means for part in parts)).reshape(n_sites, -1)
@@ -199,9 +213,11 @@ class Stations:
             sample = Sample(np.searchsorted(kept, sample.site[inside]), sample.time[inside], sample.value[inside])
         covariates = {name: each[kept] for name, each in readings.covariates.items()}
         labels = table["station"].iloc[readings.first[kept]].tolist() if "station" in table else []
-        means = means[np.ix_(kept, label * n_dates + date)]
+        if kept.size < n_sites or not np.array_equal(label * n_dates + date, np.arange(means.shape[1])):
+            means = means[np.ix_(kept, label * n_dates + date)]
         converted = all(part.converted for part in parts)
-        return cls(readings.x[kept], readings.y[kept], covariates, means, slices, labels, longer, sample, converted)
+        places = readings.first[kept], readings.x[kept], readings.y[kept]
+        return cls(readings.name, readings.attrs, *places, covariates, means, slices, labels, longer, sample, converted)
 
     def compared_with(self, product: Array, name: str, lowest: float) -> Stations:
         """Set against the first map at their sites, of the shape of `values`. `lowest` is the quantity's bound.
@@ -229,8 +245,20 @@ class Stations:
                 values[sites] += own - usual
         return replace(self, values=values)
 
-    def within(self, bounds: tuple[float, float], name: str) -> Stations:
-        return replace(self, values=checked_values(self.values, name, self.names, "mean", bounds, None)[0])
+    def as_points(self, table: Any) -> Any:
+        """A row for each of `values`, as `MapModel.at` takes them, from the readings' `table`."""
+        site, number = np.nonzero(np.isfinite(self.values))
+        slices, points = self.slices, table.iloc[self.first[site]].reset_index(drop=True)
+        points = points.drop(columns=["time_start", "time_end"], errors="ignore")
+        for dim in slices.sizes:
+            points["time" if dim == slices.time else dim] = slices.steps(dim)[slices.along([dim])[number]]
+        if steps := slices.intervals:
+            # Just past the middle, which could be a midnight, and be taken for a date.
+            points["time"] = steps.dates(steps.middle + 1)[slices.along_time()[number]]
+        return points.assign(**{self.name: self.values[site, number]})
+
+    def within(self, bounds: tuple[float, float]) -> Stations:
+        return replace(self, values=checked_values(self.values, self.name, self.names, "mean", bounds, None)[0])
 
     def names(self, rows: Indices) -> str:
         return listing(map(self._name, rows[:1000]))

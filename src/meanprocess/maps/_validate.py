@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from meanprocess._threads import threads
-from meanprocess._types import Array, Seed
+from meanprocess._types import Array, Indices, Seed
 from meanprocess.downscaling import Request, compact_groups, one_scale_up, read_table_problem, scores
 from meanprocess.errors import InputError, MeanprocessWarning
 from meanprocess.geo import as_numbers, position
 from meanprocess.maps._map_model import MapModel
-from meanprocess.maps._points import coordinates, slices_of_rows
+from meanprocess.maps._points import coordinates
 from meanprocess.maps._problem import Data, MapProblem, Options, Unstated, read_problem
 from meanprocess.maps._stations import readings_table
 
@@ -80,32 +81,41 @@ def validate(
 
 
 def _at_stations(problem: MapProblem, data: Data, options: Options) -> pd.DataFrame:
-    table, fine = readings_table(data.stations, problem.name, problem.fine)[0], problem.fine
-    places = position(*coordinates(table, fine, "stations"), fine.support.crs, fine.support.angular)
-    used = np.isfinite(places[:, 0]) & (slices_of_rows(table, problem.slices, "stations")[:, 0] >= 0)
-    table, (distinct, site) = table[used], np.unique(places[used], axis=0, return_inverse=True)
+    table, fine, stations = readings_table(data.stations, problem.name, problem.fine)[0], problem.fine, problem.stations
+    assert stations
+    # What is scored is each reading as the map sees it: in its units, and over its steps.
+    points = stations.as_points(table)
+    places = [
+        position(*coordinates(each, fine, "stations"), fine.support.crs, fine.support.angular)
+        for each in (points, table)
+    ]
+    distinct, site = np.unique(places[0], axis=0, return_inverse=True)
+    placed = np.isfinite(places[1][:, 0])
+    table, table_site = table[placed], KDTree(distinct).query(places[1][placed])[1]
     if len(distinct) < _FEWEST_STATIONS:
         raise InputError(f"Validation hides stations, so it needs {_FEWEST_STATIONS}, but there are {len(distinct)}.")
-    fold = compact_groups(distinct, max(1, len(distinct) // (_FOLDS * _GROUPS_A_FOLD)))[site] % _FOLDS
+    fold = compact_groups(distinct, max(1, len(distinct) // (_FOLDS * _GROUPS_A_FOLD))) % _FOLDS
     model = MapModel(**options._replace(value=problem.name)._asdict())
 
-    def hidden(coarse: Any, history: Any, with_stations: bool) -> tuple[Array, Array]:
-        found = np.full((2, len(table)), np.nan)
+    def hidden(coarse: Any, history: Any, with_stations: bool, rows: Any, sites: Indices) -> tuple[Array, Array]:
+        found = np.full((2, len(points)), np.nan)
         for own in [fold == number for number in np.unique(fold)] if with_stations else [fold >= 0]:
-            model.fit(coarse, data.fine, stations=table[~own] if with_stations else None, history=history)
-            found[:, own] = model.at(table[own], readings=with_stations).to_numpy().T
+            model.fit(coarse, data.fine, stations=rows[~own[sites]] if with_stations else None, history=history)
+            found[:, own[site]] = model.at(points[own[site]], readings=with_stations).to_numpy().T
         return found[0], found[1]
 
     with warnings.catch_warnings():
         # Reading the whole problem has given every warning once.
         warnings.simplefilter("ignore", MeanprocessWarning)
-        estimates: dict[str, tuple[Array, Array | None]] = {"meanprocess": hidden(data.coarse, data.history, True)}
+        estimates: dict[str, tuple[Array, Array | None]] = {
+            "meanprocess": hidden(data.coarse, data.history, True, table, table_site)
+        }
         if data.coarse is not None:
-            mean, std = hidden(data.coarse, data.history, False)
+            mean, std = hidden(data.coarse, data.history, False, table, table_site)
             # A product that is already on the fine grid states no spread.
             estimates["product alone"] = mean, std if np.nanmax(std) > 1e-6 * np.nanstd(mean) else None
-            estimates["stations alone"] = hidden(None, None, True)
+            estimates["stations alone"] = hidden(None, None, True, points, site)
     compared = np.isfinite(np.sum([mean for mean, _ in estimates.values()], axis=0))
-    report = scores(as_numbers(table[problem.name], "The readings"), estimates, compared)
+    report = scores(as_numbers(points[problem.name], "The readings"), estimates, compared)
     report.attrs["note"] = NOTE.format(len(distinct), np.unique(fold).size)
     return report
