@@ -457,21 +457,6 @@ def _from_to(old: Any, new: Any, unit: str = "") -> str:
     return f"{old:{form}}{unit} to {new:{form}}{unit}"
 
 
-@dataclass(frozen=True, eq=False)
-class _Correlations:
-    """For pairs of standardised columns, the feature whose mean moves with their correlation but not their spreads."""
-
-    points: Array
-    left: Indices
-    right: Indices
-    pooled: Array
-
-    def __call__(self, rows: slice | Indices) -> Array:
-        by_column = np.ascontiguousarray(self.points[rows].T, np.float32)
-        a, b = by_column[self.left], by_column[self.right]
-        return np.asarray((a * b - self.pooled[:, None].astype(np.float32) / 2 * (a * a + b * b)).T)
-
-
 def _whole_table(
     columns: Sequence[_Column], table: pd.DataFrame, permutations: Permutations, exchange: Exchange
 ) -> tuple[Significance, str]:
@@ -505,10 +490,13 @@ def _correlation_test(
     left, right = np.nonzero(owner[:, None] < owner)
     pooled = (points.T @ points / len(points))[left, right]
     kept = np.argsort(-np.abs(pooled), kind="stable")[:_MOST_PAIRS]
-    features = _Correlations(points, left[kept], right[kept], pooled[kept])
+    left, right, single = left[kept], right[kept], points.astype(np.float32)
     comparison = exchange.comparison(samples, permutations.rng)
-    sums = comparison.sums(features)
+    products = comparison.sums(lambda rows: single[rows].take(left, axis=1) * single[rows].take(right, axis=1))
+    squares = comparison.sums(lambda rows: points[rows] ** 2)
+    # The mean of ab − r (a² + b²) / 2 moves with the correlation of a and b, but not with their spreads.
+    sums = products - pooled[kept] / 2 * (squares[:, left] + squares[:, right])
     scores = comparison.scores(sums * (np.linalg.norm(sums, axis=0) > 1e-3), None, permutations)
-    pair = [int(side[scores[0].argmax()]) for side in (features.left, features.right)]
+    pair = [int(side[scores[0].argmax()]) for side in (left, right)]
     correlations = [float(pd.DataFrame(each[:, pair]).corr().iat[0, 1]) for each in samples]
     return comparison.verdict(scores, permutations), pair, correlations

@@ -69,7 +69,12 @@ class Comparison:
 
     def sums(self, features: Callable[[slice], Array]) -> Array:
         """The units' features, of shape (n_units, n_features)."""
-        parts = over_rows(lambda rows: self.summing[:, rows] @ features(rows), self.summing.shape[1])
+
+        def part(rows: slice) -> Array:
+            values = features(rows)
+            return np.asarray(self.summing[:, rows].astype(values.dtype) @ values, np.float64)
+
+        parts = over_rows(part, self.summing.shape[1])
         return np.asarray(self.mixing @ sum(parts))
 
     def scores(self, sums: Array, weights: Array | None, permutations: Permutations) -> Array:

@@ -41,6 +41,8 @@ _FEWEST_STEPS, _BEYOND_CHANCE = 20, 7.5
 _ONE_WAY = 0.6
 _JUMP = 3.0
 _RUN_LENGTHS = (8, 32, 128)
+# So many rows show any likeness that could do harm.
+_WATCHED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -237,7 +239,7 @@ def looks_serial(points: Array, searched: int = 2) -> bool:
     # The largest of many chance scores grows as the root of the logarithm of their number.
     bar = _BEYOND_CHANCE * np.sqrt(1 + np.log(max(1, searched / 2)) / 8)
     far, found = int(np.clip(len(points) // 60, 4, 20)), False
-    for column in points[:100_000].T:
+    for column in np.ascontiguousarray(points[:_WATCHED_ROWS].T):
         steps, middle = np.diff(column), np.arange(far, len(column) - far)
         if (n_steps := np.count_nonzero(steps)) < _FEWEST_STEPS:
             continue
@@ -253,19 +255,22 @@ def looks_serial(points: Array, searched: int = 2) -> bool:
         # Sorted groups make a few large jumps, which a variance feels but a count of rows does not.
         closer = np.sign(np.abs(farther) - np.abs(near))
         found |= bool(near.var() < ratio * farther.var() and closer.sum() > 0.1 * np.abs(closer).sum())
-        found |= any(_runs_differ(column, length, bar) for length in _RUN_LENGTHS)
+        found |= any(_runs_differ(column, length, near.var(), bar) for length in _RUN_LENGTHS)
     return found
 
 
-def _runs_differ(column: Array, length: int, bar: float) -> bool:
-    """Whether the means of runs of rows differ more than their rows explain, as those of large clusters do."""
+def _runs_differ(column: Array, length: int, near: float, bar: float) -> bool:
+    """Whether the means of runs of rows differ more than their rows explain, as those of large clusters do.
+
+    `near` is the variance of the rows' second differences.
+    """
     if (count := len(column) // length) < _FEWEST_STEPS:
         return False
     means = column[: count * length].reshape(count, length).mean(axis=1)
     # The largest tenth is left out, for the jumps between a few sorted groups. The rest of a χ²₁ has a mean of 0.62.
     between = np.sort(np.diff(means, 2) ** 2)[: int(0.9 * (count - 2))].mean() / 0.62
     ratio = max(np.exp(0.9 * bar / np.sqrt(count)), 1 + 2 * _HARMFUL_EXCESS)
-    return bool(length * between > ratio * np.mean(np.diff(column, 2) ** 2))
+    return bool(length * between > ratio * near)
 
 
 def _warn_of_order(names: Iterable[str]) -> None:
