@@ -64,8 +64,8 @@ def with_bounds(monthly):
         (["2020-12-01", "2021-03-01", "2021-06-01"], None, "2020-12-01", "2021-03-01"),
         (["2020-12-31", "2021-12-31"], None, "2020-01-01", "2021-01-01"),
         (["2020-07-01", "2021-07-01"], None, "2020-07-01", "2020-08-01"),
-        (["2021-01-10", "2021-01-17", "2021-01-24"], None, "2021-01-04", "2021-01-11"),
-        (["2021-01-21", "2021-02-01", "2021-02-11"], None, "2021-01-21", "2021-02-01"),
+        (["2021-01-10", "2021-01-17", "2021-01-24"], "mean", "2021-01-04", "2021-01-11"),
+        (["2021-01-21", "2021-02-01", "2021-02-11"], "sum", "2021-01-21", "2021-02-01"),
         (["2021-01-05", "2021-02-20", "2021-02-23"], None, "2021-01-05", "2021-01-06"),
         (["2021-01-05 12:00", "2021-01-06 12:00"], "mean", "2021-01-05", "2021-01-06"),
         (["2021-01-05", "2021-01-06"], "point", "2021-01-05", "2021-01-05"),
@@ -85,6 +85,21 @@ def test_readings_are_averaged_over_the_map_s_steps(periods, own, theirs):
     truth = weather(periods, own)
     means = truth.resample(time=theirs).mean()
     np.testing.assert_allclose(readings(door(cells(means), gauges(truth))), means.isel(SITES))
+
+
+@pytest.mark.parametrize("are_means", [False, True])
+@pytest.mark.parametrize(
+    ("own", "count", "place"), [("D", 7, 0), ("D", 8, 7), ("h", 24, 12), ("h", 24, 0), ("h", 3, 0)]
+)
+def test_a_denser_source_shows_whether_bare_stamps_are_means_or_samples(own, count, place, are_means):
+    truth = weather(12 * count, own)
+    sparse = truth[place::count]
+    sparse = sparse.copy(data=truth.coarsen(time=count).mean()) if are_means else sparse
+    coarse = cells(sparse) + 0.1 * np.random.default_rng(0).normal(size=(12, 1, 1))
+    np.testing.assert_allclose(readings(door(coarse, gauges(truth))), sparse.isel(SITES))
+    np.testing.assert_allclose(door(coarse, history=truth).past.variable.data, sparse if are_means else truth)
+    said = door(cells(truth), history=sparse).known.said[0]
+    np.testing.assert_allclose(said.T, cells(sparse).values.reshape(12, -1))
 
 
 def test_gauges_are_summed_where_the_map_is_and_a_short_month_is_left_out():

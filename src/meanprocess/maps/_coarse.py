@@ -23,6 +23,9 @@ from meanprocess.maps._panel import Panel, outlines
 from meanprocess.maps._quantity import Rescaling, column_attributes, description, time_method
 from meanprocess.maps._readings import distinct_rows
 from meanprocess.maps._slices import Slices, coordinates_along
+from meanprocess.maps._time import Intervals, Series, agreed, mean_anomaly
+
+_SAMPLED_CELLS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,21 @@ class Coarse:
     lazy: bool
     panel: Panel | None = None
     factors: Array | float = 1.0
+
+    def series(self, cells: Indices | None = None) -> Series | None:
+        """Over some cells, or a sample of all."""
+        if (steps := self.slices.intervals) is None:
+            return None
+        rows = slice(None, None, len(self.values) // _SAMPLED_CELLS + 1) if cells is None or not cells.size else cells
+        first = np.unique(self.slices.along_time(), return_index=True)[1]
+        return Series(steps, lambda: mean_anomaly(self.values[rows][:, first]))
+
+    def beside(self, other: Series | None, cells: Indices | None = None) -> tuple[Coarse, Intervals | None]:
+        """This map and another source's steps, each with what the other shows of the time that they cover."""
+        if other is None or (own := self.series(cells)) is None:
+            return self, other and other.steps
+        mine, theirs = agreed(own, other)
+        return replace(self, slices=replace(self.slices, shown=mine)), theirs
 
     def in_units_of(self, first: Coarse) -> Coarse:
         steps = self.slices.intervals, first.slices.intervals

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,17 @@ from meanprocess.maps._domain import pixel_width
 from meanprocess.maps._fine import Fine, Layer
 from meanprocess.maps._quantity import Rescaling, description, time_method
 from meanprocess.maps._slices import Slices, coordinates_along, places_of
-from meanprocess.maps._time import DAY, LEAST_COVER, WITHIN_A_DAY, Intervals, Match, fields_over, means_over
+from meanprocess.maps._time import (
+    DAY,
+    LEAST_COVER,
+    WITHIN_A_DAY,
+    Intervals,
+    Match,
+    Series,
+    fields_over,
+    mean_anomaly,
+    means_over,
+)
 
 MOST_PAST_VALUES = 500_000_000
 _COARSEST = 1.5
@@ -39,31 +50,21 @@ class PastFields:
     intervals: Intervals | None
 
     @classmethod
-    def of(cls, given: Any, name: str, maps: Sequence[Coarse], slices: Slices, attrs: dict[str, Any]) -> PastFields:
-        """`slices` and `attrs` are the result's."""
-        variables = grid_variables(given, "history", bands=None)
-        if name not in variables and len(variables) > 1:
-            raise InputError(f"history has the variables {listing(variables)}, and none is {name!r}. Give just one.")
-        data, frame = variables[name] if name in variables else next(iter(variables.values()))
-        others, described = [dim for dim in data.dims if dim not in frame.dims], description(data.attrs, "history")
-        if len(long := [dim for dim in others if data.sizes[dim] > 1]) > 1:
-            raise InputError(
-                f"history has the dimensions {listing(long)} besides the map's. Give it one, of past dates."
-            )
-        data = data.squeeze([dim for dim in others if dim not in long], drop=True)
-        own = Slices(
-            {dim: data.sizes[dim] for dim in long}, coordinates_along(data, frame.dims, given), time_method(described)
-        )
-        data = data.transpose(*long, ...) if long else data.expand_dims("past")
-        intervals = own.intervals if long and own.time is not None else None
-        if intervals and (np.diff(intervals.stamp) < 0).any():
-            order = np.argsort(intervals.stamp)
-            data, intervals = data[order], intervals[order]
-
-        periods, shares = _periods(intervals, slices.intervals)
+    def of(
+        cls, given: Any, name: str, maps: list[Coarse], slices: Slices, attrs: dict[str, Any]
+    ) -> tuple[PastFields, list[Coarse]]:
+        """And the maps, with what the history shows of the first one's steps. `slices` and `attrs` are the result's."""
+        (data, frame), intervals, stamps_tell = _along_time(given, name)
+        described, now = description(data.attrs, "history"), slices.intervals
+        shares = _periods(intervals, now)[1]
         _check_size(maps, len(data) if shares is None else int(np.count_nonzero(np.diff(shares.indptr))))
-        data, calm = _screened(data)
-        rescaling = Rescaling.between(described, attrs, (intervals, slices.intervals))
+        data, calm, sample = _screened(data)
+        if maps and intervals:
+            first, intervals = maps[0].beside(Series(intervals, partial(mean_anomaly, sample.T)))
+            maps, now = [first, *maps[1:]], first.slices.intervals
+        periods, shares = _periods(intervals, now)
+
+        rescaling = Rescaling.between(described, attrs, (intervals, now))
         if maps:
             rescaling = rescaling.judged_by(calm, maps[0].values)
             _compare_units(calm, described.get("units"), rescaling, maps[0])
@@ -75,12 +76,12 @@ class PastFields:
             if not kept.size:
                 raise InputError("history covers no whole step of the map's length. Give a longer one.")
             data = _like(data, fields_over(shares[kept], Packing.of(data).lazily(data.variable)))
-            intervals = periods[kept]
-        if intervals and (shares is not None or len(own.coords.sizes) > 1 or own.clock != data.dims[0]):
+            intervals, stamps_tell = periods[kept], False
+        if intervals and not stamps_tell:
             # Stamps in the middle say which step is meant, wherever these fields go without their bounds.
             data = data.assign_coords({data.dims[0]: intervals.dates(intervals.local().middle).to_numpy()})
         steps = data.indexes.get(data.dims[0], pd.RangeIndex(len(data))).rename(data.dims[0])
-        return cls(Variable(data, frame), steps, intervals)
+        return cls(Variable(data, frame), steps, intervals), maps
 
     def under(self, fine: Fine) -> tuple[Fine, Layer]:
         """The fine map with these fields, and how to read them."""
@@ -130,6 +131,30 @@ class PastFields:
             for each in angles
         )
         return before, after
+
+
+def _along_time(given: Any, name: str) -> tuple[Variable, Intervals | None, bool]:
+    """The fields in order along their first axis; their steps; and whether that axis's stamps alone say as much."""
+    variables = grid_variables(given, "history", bands=None)
+    if name not in variables and len(variables) > 1:
+        raise InputError(f"history has the variables {listing(variables)}, and none is {name!r}. Give just one.")
+    data, frame = variables[name] if name in variables else next(iter(variables.values()))
+    others = [dim for dim in data.dims if dim not in frame.dims]
+    if len(long := [dim for dim in others if data.sizes[dim] > 1]) > 1:
+        raise InputError(f"history has the dimensions {listing(long)} besides the map's. Give it one, of past dates.")
+    data = data.squeeze([dim for dim in others if dim not in long], drop=True)
+    if not long:
+        return Variable(data.expand_dims("past"), frame), None, True
+    data = data.transpose(*long, ...)
+    own = Slices({long[0]: len(data)}, coordinates_along(data, frame.dims, given), time_method(data.attrs))
+    intervals = None if own.time is None else own.intervals
+    if intervals and (np.diff(intervals.stamp) < 0).any():
+        order = np.argsort(intervals.stamp)
+        data, intervals = data[order], intervals[order]
+    is_plain = isinstance(own.steps(long[0]), pd.DatetimeIndex | xr.CFTimeIndex) and not (
+        intervals and intervals.ahead is not None
+    )
+    return Variable(data, frame), intervals, is_plain and len(own.coords.sizes) == 1
 
 
 def _periods(past: Intervals | None, now: Intervals | None) -> tuple[Intervals | None, Matrix | None]:
@@ -183,7 +208,7 @@ def unpacked(values: xr.Variable, packing: Packing) -> xr.Variable:
 
 
 def _glance(data: xr.DataArray) -> tuple[Array, Array, Array]:
-    """Each date's least and greatest value, which are ∞ and −∞ if it has none; and a sample of all the values."""
+    """Each date's least and greatest value, which are ∞ and −∞ if it has none; and a sample of its values."""
     packing, plane = Packing.of(data), data.dims[1:]
     step = len(data) if data.chunks else max(1, _VALUES_AT_ONCE // data[0].size)
     stride, found = max(1, int(np.sqrt(data.size / _SAMPLED_VALUES))), []
@@ -193,22 +218,22 @@ def _glance(data: xr.DataArray) -> tuple[Array, Array, Array]:
         some = values[:, stride // 2 :: stride, stride // 2 :: stride].data.reshape(len(values), -1)
         found.append(np.asarray(np.concatenate([low.data[:, None], high.data[:, None], some], axis=1)))
     table = np.vstack(found)
-    return table[:, 0], table[:, 1], table[:, 2:].ravel()
+    return table[:, 0], table[:, 1], table[:, 2:]
 
 
-def _screened(data: xr.DataArray) -> tuple[xr.DataArray, Array]:
-    """Refuse past fields that cannot be used, and mask wild values. Also gives a sample of the rest."""
+def _screened(data: xr.DataArray) -> tuple[xr.DataArray, Array, Array]:
+    """Refuse past fields that cannot be used, and mask wild values. Also gives some others, and some by date."""
     low, high, sample = _glance(data)
     if np.isneginf(low).any() or np.isposinf(high).any():
         raise InputError("history is infinite somewhere. Correct that, or mark it as missing.")
     if np.isinf(low).all():
         raise InputError("history has no value that is not missing. Check its nodata value.")
-    values = np.concatenate([low, high, sample])
+    values = np.concatenate([low, high, sample.ravel()])
     values = values[np.isfinite(values)]
     marked = wild(values)
     calm = values[~marked]
     if not marked.any():
-        return data, calm
+        return data, calm, sample
     warn(
         f"history has {listing(f'{each:.7g}' for each in np.unique(values[marked]))}, while its other values lie "
         f"between about {calm.min():.4g} and {calm.max():.4g}. Nothing is learned from it. "
@@ -216,7 +241,11 @@ def _screened(data: xr.DataArray) -> tuple[xr.DataArray, Array]:
     )
     centre, plain = np.median(calm), xr.DataArray(unpacked(data.variable, Packing.of(data)), data.coords)
     reach = np.sqrt(np.abs(calm - centre).max() * np.abs(values[marked] - centre).min())
-    return _like(data, plain.where(abs(plain - centre) < reach).variable), calm
+    return (
+        _like(data, plain.where(abs(plain - centre) < reach).variable),
+        calm,
+        np.where(abs(sample - centre) < reach, sample, np.nan),
+    )
 
 
 def _compare_units(past: Array, units: str | None, rescaling: Rescaling, coarse: Coarse) -> None:

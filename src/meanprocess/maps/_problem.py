@@ -145,7 +145,9 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
     fine = replace(fine, support=with_known_width(fine.support, maps[0].support if maps else None))
     maps = [replace(each, support=with_known_width(each.support, fine.support)) for each in maps]
 
-    stations = None if data.stations is None else Stations.read(data.stations, options.value, fine, maps)
+    stations = None
+    if data.stations is not None:
+        stations, maps = Stations.read(data.stations, options.value, fine, maps)
     name, slices = (stations.name, stations.slices) if stations else (maps[0].name, Slices.of(maps))
     doubted = _doubted(options.bias, len(maps))
     biased = _known_biases(known, len(maps), stations is not None) if known else _biases(doubted, stations)
@@ -160,7 +162,7 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
 
     past, history, said = None, None, []
     if data.history is not None:
-        past = PastFields.of(data.history, name, maps, slices, attrs)
+        past, maps = PastFields.of(data.history, name, maps, slices, attrs)
         fine, history = past.under(fine)
         said = [past.said_by(*each) for each in zip(maps, doubted, strict=True)]
         said = _known_pasts(known, said) if known and known.said else said
@@ -235,7 +237,8 @@ def _read_maps(given: Sequence[Any], value: str | None) -> list[Coarse]:
     for number, each in enumerate(given[1:], 2):
         names = list(getattr(each, "data_vars", getattr(each, "columns", ())))
         further = read_coarse(each, maps[0].name if maps[0].name in names else None, f"map {number} of coarse")
-        maps.append(further.in_units_of(maps[0]))
+        maps[0], steps = maps[0].beside(further.series())
+        maps.append(replace(further, slices=replace(further.slices, shown=steps)).in_units_of(maps[0]))
     if (count := sum(len(each.values) for each in maps)) > MOST_CELLS:
         raise InputError(f"coarse has {count:,} cells, and the limit is {MOST_CELLS:,}. Crop it to the region.")
     return maps

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,7 +75,7 @@ class Times:
         bounds = np.column_stack([each[first[used]] for each in ends]) if ends else None
         steps = Intervals.of(stamps[used], bounds, method)
         if ends or not np.ptp(steps.local().stamp % DAY):
-            return cls(stamps, of_row, [Network(everyone, used, _as_sampled(steps, method, stated=bool(ends)))])
+            return cls(stamps, of_row, [Network(everyone, used, steps)])
         times = np.full(stamps.size, np.nan)
         times[used] = steps.stamp
         least, spacing = _gaps(site, times[of_row])
@@ -92,7 +92,7 @@ class Times:
                 spacing = _gaps(site[rows], times[of_row[rows]])[1]
                 spacing = min(_whole(spacing), WITHIN_A_DAY - 1) if sites is hourly else _whole(spacing)
                 steps = Intervals.of(stamps[own], None, method, spacing)
-                networks.append(Network(sites, own, _as_sampled(steps, method, stated=False)))
+                networks.append(Network(sites, own, steps))
         return cls(stamps, of_row, networks)
 
     def common_steps(self) -> pd.Index:
@@ -104,13 +104,6 @@ class Times:
             # Each observer has an hour of their own.
             return days.unique() if days.has_duplicates else stamps
         return stamps
-
-
-def _as_sampled(steps: Intervals, method: str | None, stated: bool) -> Intervals:
-    """A station that is read once a week gives that day's value, unless it says otherwise."""
-    if stated or method is not None or not DAY < steps.length < 27 * DAY:
-        return steps
-    return replace(steps, start=steps.stamp, end=steps.stamp + DAY)
 
 
 def _whole(spacing: float) -> float:

@@ -88,12 +88,14 @@ def selected(data: xr.Dataset, dim: Hashable, steps: Sequence[int]) -> xr.Datase
 class Slices:
     """The dimensions' `sizes`, and `coords` with all that lies along them. Slices are numbered in C order.
 
-    `method` is what the values are over time, such as "mean" or "sum", where their source says.
+    `method` is what the values are over time, such as "mean" or "sum", where their source says. `shown` has what the
+    steps cover, if another source has shown that.
     """
 
     sizes: dict[Hashable, int]
     coords: xr.Dataset
     method: str | None = None
+    shown: Intervals | None = None
 
     @property
     def size(self) -> int:
@@ -137,8 +139,8 @@ class Slices:
     @cached_property
     def intervals(self) -> Intervals | None:
         """The time that each of the `dates` covers. `intervals[along_time()]` has one for each slice."""
-        if (dates := self.dates()) is None or not are_dates(dates):
-            return None
+        if self.shown or (dates := self.dates()) is None or not are_dates(dates):
+            return self.shown
         if not isinstance(dates, xr.CFTimeIndex) and dates.hasnans:
             raise InputError(f"{self.clock!r} has a step with no date. Give it one, or drop it.")
         clock = self.coords[self.clock]

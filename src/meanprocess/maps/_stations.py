@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from math import prod
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from scipy import sparse
 from meanprocess._types import Array, Indices, Mask
 from meanprocess.downscaling import checked_values, wild_values
 from meanprocess.errors import InputError, listing, warn
-from meanprocess.geo import as_numbers, is_regions
+from meanprocess.geo import Grid, as_numbers, is_regions, reproject
 from meanprocess.io import station_table
 from meanprocess.maps._coarse import Coarse
 from meanprocess.maps._fine import Fine
@@ -25,7 +25,7 @@ from meanprocess.maps._points import is_inside, labelled_steps, no_match, own_co
 from meanprocess.maps._quantity import Rescaling, column_attributes, description, time_method
 from meanprocess.maps._readings import ROWS_AT_ONCE, Network, Sample, Times, distinct_rows, pooled
 from meanprocess.maps._slices import Slices, places_of
-from meanprocess.maps._time import DAY, LEAST_COVER, Intervals, Match, are_dates, means_over
+from meanprocess.maps._time import DAY, LEAST_COVER, WITHIN_A_DAY, Intervals, Match, Series, are_dates, means_over
 
 MOST_READINGS = 200_000_000
 _LEVEL, _HEIGHT = (
@@ -82,6 +82,28 @@ class Readings:
         # The places are known by site now, and take much of a long table's memory.
         table = table.drop(columns=list({"lon", "lat", "x", "y"} - {name}), errors="ignore")
         return cls(table, name, attrs, site, first, x, y, {key: each[first] for key, each in covariates.items()}, times)
+
+    def beside(self, coarse: Coarse, fine: Fine) -> tuple[Readings, Coarse]:
+        """Both, with what each shows of the time that the other's steps cover."""
+        if self.times is None:
+            return self, coarse
+        support, cells, networks = coarse.support, None, []
+        if isinstance(support, Grid) and (support.crs is None) == (fine.support.crs is None):
+            cells = support.pixel_at(*reproject(self.x, self.y, fine.support.crs, support.crs))
+            cells = cells[cells >= 0]
+        for network in self.times.networks:
+            coarse, steps = coarse.beside(Series(network.steps, partial(self._mean_anomaly, network)), cells)
+            networks.append(network._replace(steps=steps or network.steps))
+        return replace(self, times=replace(self.times, networks=networks)), coarse
+
+    def _mean_anomaly(self, network: Network) -> Array:
+        assert self.times
+        rows = np.flatnonzero(
+            (network.sites & (np.arange(self.first.size) % (self.site.size // ROWS_AT_ONCE + 1) == 0))[self.site]
+        )
+        values = pd.Series(as_numbers(self.table[self.name].iloc[rows], "The readings"))
+        anomalies = values - values.groupby(self.site[rows]).transform("mean")
+        return np.asarray(anomalies.groupby(self.times.of_row[rows]).mean().reindex(network.used))
 
     @cached_property
     def levels(self) -> dict[Hashable, Any]:
@@ -175,11 +197,14 @@ class Stations:
     converted: bool
 
     @classmethod
-    def read(cls, given: Any, value: str | None, fine: Fine, maps: Sequence[Coarse]) -> Stations:
+    def read(cls, given: Any, value: str | None, fine: Fine, maps: list[Coarse]) -> tuple[Stations, list[Coarse]]:
+        """And the maps, with what the readings show of the first one's steps."""
         readings = Readings.of(*readings_table(given, maps[0].name if maps else value, fine), fine)
         if not maps:
-            return cls.of(readings, fine, readings.own_slices(), None)
-        return cls.of(readings, fine, Slices.of(maps), maps[0])
+            return cls.of(readings, fine, readings.own_slices(), None), maps
+        readings, first = readings.beside(maps[0], fine)
+        maps = [first, *maps[1:]]
+        return cls.of(readings, fine, Slices.of(maps), first), maps
 
     @classmethod
     def of(cls, readings: Readings, fine: Fine, slices: Slices, beside: Coarse | None) -> Stations:
@@ -296,11 +321,11 @@ def _plausible(readings: Readings, values: Array, fine: Fine) -> Mask:
 
 
 class _Part(NamedTuple):
-    """One network's `means`, of shape (n_sites × n_labels, n_dates), and how many were `partial` and are left out."""
+    """One network's `means`, of shape (n_sites × n_labels, n_dates), and how many were `thin` and are left out."""
 
     sites: Mask
     means: Array
-    partial: int
+    thin: int
     converted: bool
     period: Indices | None = None
     sample: Sample | None = None
@@ -352,14 +377,14 @@ class _Pool:
         means += rescaling.offset
         enough = cover >= LEAST_COVER - 1e-6
         means[~enough] = np.nan
-        partial = int(np.count_nonzero(cover) - np.count_nonzero(enough))
+        thin = int(np.count_nonzero(cover) - np.count_nonzero(enough))
         sample = None
-        if not (match.shorter or match.longer):
+        if not match.longer and (wanted.spacing < WITHIN_A_DAY or not match.shorter):
             rows = Sample.rows(row >= 0)
             shift = np.nanmedian(wanted.middle - match.wanted.middle)
             sample = Sample(readings.site[rows], match.given.middle[time[rows]] + shift, self.values[rows])
         self._warn_of_doubt(match)
-        return _Part(network.sites, means, partial, rescaling.known, period, sample)
+        return _Part(network.sites, means, thin, rescaling.known, period, sample)
 
     def _rescaling(self, own: Intervals | None, wanted: Intervals | None) -> Rescaling:
         if self.beside is None:
@@ -384,14 +409,14 @@ class _Pool:
             )
 
     def report(self, parts: Sequence[_Part], n_kept: int) -> None:
-        partial = sum(part.partial for part in parts)
+        thin = sum(part.thin for part in parts)
         found = f"the stations' readings cover less than {LEAST_COVER:.0%} of a step of the map"
-        if not n_kept and partial:
+        if not n_kept and thin:
             raise InputError(f"Wherever there are any, {found}. Give more readings, or their means over its steps.")
         if not n_kept and "time" in self.readings.table and self.slices.dates() is not None:
             raise no_match(pd.Index(self.readings.table["time"]), self.slices.dates(), "time", "stations")
-        if partial:
-            warn(f"In {partial:,} case{'s' * (partial > 1)} {found}, and are left out.")
+        if thin:
+            warn(f"In {thin:,} case{'s' * (thin > 1)} {found}, and are left out.")
 
 
 def check_units(readings: Array, beside: Array, name: str, units: tuple[str | None, str | None]) -> None:

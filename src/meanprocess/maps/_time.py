@@ -5,6 +5,7 @@ Sources are then matched by overlap, never by their stamps. Times are seconds si
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -29,6 +30,7 @@ _EPOCH = "seconds since 1970-01-01"
 _REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 # Pentads, weeks, and satellites' composites, in days.
 _COMPOSITES = (5, 7, 8, 10, 14, 16)
+_UNLIKELY, _MOST_STEPS = 1e-3, 24
 
 
 def are_dates(steps: pd.Index) -> bool:
@@ -84,6 +86,8 @@ class Intervals:
     settled : bool
         False where nothing says whether a step is its whole day or a moment of it: for a lone step, or one a day at
         10:30. It is then a day beside days or months, and an instant beside hours.
+    guessed : bool
+        Whether only the spacing says what a step covers, so that a denser source may show otherwise.
     """
 
     stamp: Array
@@ -93,6 +97,7 @@ class Intervals:
     spacing: float = np.nan
     ahead: Array | None = None
     settled: bool = True
+    guessed: bool = False
 
     @classmethod
     def of(cls, stamps: Any, bounds: Any = None, method: str | None = None, spacing: float | None = None) -> Intervals:
@@ -118,7 +123,7 @@ class Intervals:
         if bounds is not None:
             start, end = np.sort(seconds(np.ravel(bounds)).reshape(-1, 2)).T
             return replace(instants, start=start, end=end)
-        return instants._by_spacing(is_mean=method is not None)
+        return replace(instants._by_spacing(is_mean=method is not None), guessed=method is None)
 
     def _by_spacing(self, is_mean: bool) -> Intervals:
         ahead = 0.0 if self.ahead is None else self.ahead
@@ -130,23 +135,35 @@ class Intervals:
         midnight = self.stamp + ahead - clock
         if (months := _months(midnight, clock, self.calendar)) is not None:
             return replace(self, start=months[0] - ahead, end=months[1] - ahead)
-        gaps = np.diff(np.unique(midnight)) / DAY
-        if gaps.size > 1 - is_mean and spacing > ALIKE * DAY and (is_mean or not clock.any()):
-            usual = np.quantile(gaps, 0.5, method="lower")
-            # The last composite of a month or a year is longer or shorter than the rest.
-            if usual in _COMPOSITES and np.mean(np.abs(gaps - usual) <= (usual == 10)) > 0.6:
-                return self._composites(midnight, usual * DAY)
         settled = np.isfinite(spacing) and (is_mean or not clock.any())
-        return replace(self, start=midnight - ahead, end=midnight - ahead + DAY, settled=bool(settled))
+        days = replace(self, start=midnight - ahead, end=midnight - ahead + DAY, settled=bool(settled))
+        return next(iter(days._composites()), days) if is_mean else days
 
-    def _composites(self, midnight: Array, length: float) -> Intervals:
-        """Each runs up to the next. pandas stamps a week with its last day, a Sunday."""
-        firsts, place = np.unique(midnight, return_inverse=True)
-        gaps = np.diff(firsts, append=np.inf)
-        lengths = np.where(gaps < ALIKE * length, gaps, length)[place]
-        on_sundays = length == 7 * DAY and (midnight / DAY % 7 == 3).all()
-        start = midnight - 6 * DAY * on_sundays - (0.0 if self.ahead is None else self.ahead)
-        return replace(self, start=start, end=start + lengths)
+    def _composites(self) -> list[Intervals]:
+        """For days as far apart as pentads or weeks: as means from each stamp on, and as means up to it."""
+        firsts, place = np.unique(self.start, return_inverse=True)
+        gaps = np.round(np.diff(firsts) / DAY)
+        usual = np.quantile(gaps, 0.5, method="lower") if gaps.size else 0
+        # The last composite of a month or a year is longer or shorter than the rest.
+        if usual not in _COMPOSITES or not self.spacing > DAY or np.mean(np.abs(gaps - usual) <= (usual == 10)) < 0.6:
+            return []
+        lengths = np.append(np.where(gaps < ALIKE * usual, gaps, usual), usual)[place] * DAY
+        both = [
+            replace(self, end=self.start + lengths, settled=True),
+            replace(self, start=self.end - usual * DAY, settled=True),
+        ]
+        # pandas stamps a week with its last day, a Sunday.
+        return both[::-1] if usual == 7 and (self.local().start / DAY % 7 == 3).all() else both
+
+    def other_readings(self) -> list[tuple[Intervals, float]]:
+        """What else the stamps may mean, each with its prior odds against this reading."""
+        if not self.length:
+            starts = (self.stamp, self.stamp - self.spacing)
+            return [(replace(self, start=each, end=each + self.spacing), _UNLIKELY) for each in starts]
+        if self.length > ALIKE * DAY:
+            return [(replace(self, start=self.stamp, end=self.stamp + DAY), _UNLIKELY)]
+        hours = (self.as_instants(), _UNLIKELY) if self.settled else (replace(self, settled=True), 0.1)
+        return [hours, *((each, 1.0) for each in self._composites())]
 
     def __len__(self) -> int:
         return self.stamp.size
@@ -329,6 +346,46 @@ def _pairs(start: Array, end: Array, times: Array) -> tuple[Indices, Indices]:
     counts = np.where(np.isnan(start + end), 0, last - first)
     within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     return np.repeat(np.arange(start.size), counts), order[np.repeat(first, counts) + within]
+
+
+class Series(NamedTuple):
+    """A source's steps, and a function that gives its mean anomaly over the map at each."""
+
+    steps: Intervals
+    values: Callable[[], Array]
+
+
+def agreed(one: Series, other: Series) -> tuple[Intervals, Intervals]:
+    """Both sources' steps, once the denser has shown what the other's guessed ones cover.
+
+    One value a week may be the week's mean or one day's. If a reading leaves the share u of its variance unexplained by
+    the denser source, over n steps, its likelihood goes as u^(−(n − 2)/2).
+    """
+    if ALIKE * one.steps.spacing < other.steps.spacing:
+        own, theirs = agreed(other, one)
+        return theirs, own
+    if not (one.steps.guessed and one.steps.spacing > ALIKE * other.steps.spacing and len(one.steps) > 2):
+        return one.steps, other.steps
+    readings, odds = zip((one.steps, 1.0), *one.steps.other_readings(), strict=True)
+    dense = other.values()[None]
+    means = np.vstack([means_over(Match.of(other.steps, each).shares, dense) for each in readings])
+    possible = np.flatnonzero(np.isfinite(means).sum(axis=1) > 2)
+    values = one.values()
+    shared = np.isfinite(values) & np.isfinite(means[possible]).all(axis=0)
+    if not possible.size or shared.sum() < 3 or not np.ptp(values[shared]):
+        return one.steps, other.steps
+    with np.errstate(invalid="ignore", divide="ignore"):
+        correlation = np.nan_to_num(np.corrcoef(values[shared], means[possible][:, shared])[0, 1:])
+    unexplained = (1 - correlation.clip(min=0) ** 2).clip(min=1e-9)
+    # Errors last from step to step, so a long record is no surer than one of a few dozen.
+    evidence = -(min(shared.sum(), _MOST_STEPS) - 2) / 2 * np.log(unexplained) + np.log(odds)[possible]
+    return replace(readings[possible[evidence.argmax()]], guessed=False), other.steps
+
+
+def mean_anomaly(values: Array) -> Array:
+    """At each step, of `values` of shape (n_places, n_steps) about each place's own mean."""
+    table = pd.DataFrame(values.T)
+    return np.asarray((table - table.mean()).mean(axis=1))
 
 
 def steps_at(steps: Intervals, stamps: pd.Index) -> Indices:
