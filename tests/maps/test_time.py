@@ -299,8 +299,8 @@ def test_counts_by_area_and_period(years, tmp_path):
     totals = result.groupby("name").cases.sum()
     for whole in (mp.aggregate(mp.io.read_map(tmp_path / "a.gpkg"), time="all"), model.aggregate(time="all")):
         np.testing.assert_allclose(whole.cases, totals[whole.name])
-    by_county = mp.aggregate(result, counties.sort_index()[:9][["geometry"]])
-    np.testing.assert_allclose(np.stack(by_county.cases).T.ravel(), counties.sort_index().cases, rtol=1e-3)
+    for by_county in (mp.aggregate(result, counties), model.aggregate(counties)):
+        np.testing.assert_allclose(by_county.cases, counties.cases, rtol=1e-3)
     assert mp.exceedance(result, 0.002, of="cases_rate").between(0, 1).all()
     model.plot()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -77,8 +77,8 @@ def aggregate(result: Any, regions: Any = None, *, of: str | None = None, time: 
         )
     stored = read_stored(result)
     method = time_method(stored.variables[downscaled].attrs)
-    like, periods = _like(result, stored.panel, regions, time), _Periods.of(stored.coords, method, time)
-    frame = _frame(like)
+    layout, periods = _Layout.of(result, regions, time), _Periods.of(stored.coords, method, time)
+    frame, regions = _frame(layout.like), layout.regions
     weights, variables = stored.variables.get(f"{downscaled}_weights"), {}
     for name in names:
         summed = kind != "mean" and name == downscaled
@@ -104,18 +104,33 @@ def aggregate(result: Any, regions: Any = None, *, of: str | None = None, time: 
             variables[name + suffix] = _laid_out(xr.Variable(values.dims, values.data, attrs), frame)
         if weights is not None and mass is not None and not summed:
             variables[f"{downscaled}_weights"] = _laid_out(periods.reduce(mass, False), frame)
-    pooled = (
-        as_regions(variables, periods.coords, like) if frame is None else as_dataset(variables, periods.coords, frame)
-    )
+    pooled = layout.filled(variables, periods.coords, frame)
     pooled.attrs |= {key: result.attrs[key] for key in ("source", "meanprocess_options") if key in result.attrs}
     pooled.attrs["kind"] = kind
     return pooled
 
 
-def _like(result: Any, panel: Panel | None, regions: Any, time: str | None) -> Any:
-    if regions is None and time is None:
-        raise InputError("There is nothing to aggregate over. Give regions, time, or both.")
-    return regions if regions is not None else panel.areas if panel else result
+class _Layout(NamedTuple):
+    """What the answer is laid out `like`, and the distinct `regions` in that, or None to keep the fine units."""
+
+    like: Any
+    regions: Any
+    panel: Panel | None
+
+    @classmethod
+    def of(cls, result: Any, regions: Any, time: str | None) -> _Layout:
+        if regions is None and time is None:
+            raise InputError("There is nothing to aggregate over. Give regions, time, or both.")
+        like = result if regions is None else regions
+        if not (is_regions(like) and (panel := Panel.of(like, "regions"))):
+            return cls(like, regions, None)
+        areas = None if regions is None else panel.areas
+        return cls(like, areas, panel) if time is None else cls(panel.areas, areas, None)
+
+    def filled(
+        self, variables: dict[str, xr.Variable], coords: dict[Hashable, xr.Variable], frame: Frame | None
+    ) -> Any:
+        return as_dataset(variables, coords, frame) if frame else as_regions(variables, coords, self.like, self.panel)
 
 
 def _is_summed(method: str | None, kind: str) -> bool:
@@ -173,7 +188,7 @@ class _Periods:
             start=np.array([own.start[each].min() for each in steps]),
             end=np.array([ends[each].max() for each in steps]),
         )
-        rest[dim] = xr.Variable(dim, pd.Index(list(periods)), {"bounds": f"{dim}_bnds"})
+        rest[dim] = xr.Variable(dim, pd.Index(list(periods)), {"standard_name": "time", "bounds": f"{dim}_bnds"})
         rest[f"{dim}_bnds"] = xr.Variable((dim, "bnds"), covered.bounds())
         return cls(dim, steps, rest, lengths)
 
@@ -238,8 +253,8 @@ def aggregate_field(
     predict: Callable[[], Any],
 ) -> Any:
     """Errors in two slices are taken to be as alike over a region as they are at one unit."""
-    like, slices = _like(problem.template, problem.fine.panel, regions, time), problem.slices
-    kind = fields[0].model.kind
+    layout, slices = _Layout.of(problem.template, regions, time), problem.slices
+    regions, kind = layout.regions, fields[0].model.kind
     frame = problem.fine.frame if regions is None else _frame(regions)
     periods = _Periods.of(dict(slices.coords.variables), slices.method, time)
     stems, plane = ("", "_rate")[: 1 + (kind == "count")], REGION_DIMS if frame is None else frame.dims
@@ -264,9 +279,7 @@ def aggregate_field(
                 xr.Variable(values.dims, values.data, periods.described(attributes(problem, suffix, kind), summed)),
                 frame,
             )
-    return (
-        as_regions(variables, periods.coords, like) if frame is None else as_dataset(variables, periods.coords, frame)
-    )
+    return layout.filled(variables, periods.coords, frame)
 
 
 def _summed(problem: MapProblem, fields: Sequence[WholeField], cells: Support, rates: bool) -> tuple[Array, Array]:

@@ -27,6 +27,7 @@ from meanprocess.geo import (
     with_known_width,
     wrapped,
 )
+from meanprocess.maps._panel import Panel
 from meanprocess.maps._problem import MapProblem
 
 if TYPE_CHECKING:
@@ -178,6 +179,7 @@ def _first_step(summary: Any, name: str) -> str:
     if is_regions(summary):
         steps = summary.attrs.get("coordinates", {})
         firsts = {dim: steps[dim][0] for dim in summary.attrs["dimensions"][name] if dim in steps}
+        firsts |= {"time": panel.steps[0]} if (panel := Panel.of(summary, "result")) else {}
     else:
         data, frame = grid_variables(summary, "result", bands=None)[name]
         firsts = {dim: data.get_index(dim)[0] for dim in data.dims if dim not in frame.dims}
@@ -187,6 +189,11 @@ def _first_step(summary: Any, name: str) -> str:
 def _layer(result: Any, name: str, number: int) -> _Layer:
     """One slice of a result's variable."""
     if is_regions(result):
+        if panel := Panel.of(result, "result"):
+            values = np.array([np.ravel(row) for row in result[name]])
+            return _Layer(
+                Regions.of(panel.areas, "result"), panel.table(values).reshape(len(panel.areas), -1)[:, number]
+            )
         values = np.array([np.ravel(row)[number] for row in result[name]])
         return _Layer(Regions.of(result, "result", points=True), values)
     data, frame = grid_variables(result, "result", bands=None)[name]

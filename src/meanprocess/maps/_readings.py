@@ -172,10 +172,10 @@ class Sample(NamedTuple):
         found = found[usable[found]]
         return np.random.default_rng(0).choice(found, min(found.size, _ROWS_TO_JUDGE), replace=False)
 
-    def check_clock(self, steps: Intervals, product: Array, name: str) -> None:
-        """Refuse readings that follow the `product`, of shape (n_sites, n_steps), far better at another time."""
+    def clock_error(self, steps: Intervals, product: Array, name: str) -> InputError | None:
+        """For readings that follow the `product`, of shape (n_sites, n_steps), far better at another time."""
         if np.unique(self.time).size < _FEWEST_TIMES or len(steps) < _FEWEST_TIMES:
-            return
+            return None
         hourly = steps.spacing < WITHIN_A_DAY
         shifts = np.arange(-14, 14.1, 0.5) * HOUR if hourly else np.array([-1, 0, 1]) * steps.spacing
         unexplained = np.array([self._unexplained(steps, product, shift) for shift in shifts])
@@ -192,11 +192,12 @@ class Sample(NamedTuple):
                 if hourly
                 else "One of the two seems to be stamped at the end of its steps. Give the map its time bounds"
             )
-            raise InputError(
+            return InputError(
                 f"The stations fit {name!r} far better {amount} {later} than at their own times: the correlation is "
                 f"{np.sqrt(1 - unexplained[best]):.2f}, against {np.sqrt(1 - unexplained[shifts.size // 2]):.2f}. "
                 f"{cure}, or move the stations' times {amount} {later}."
             )
+        return None
 
     def _unexplained(self, steps: Intervals, product: Array, shift: float) -> float:
         """1 − r² between the readings and the product `shift` seconds later, each about its station's mean."""

@@ -251,7 +251,10 @@ class Stations:
         """
         if self.sample and self.slices.intervals:
             first = np.unique(self.slices.along_time(), return_index=True)[1]
-            self.sample.check_clock(self.slices.intervals, product[:, first], name)
+            if error := self.sample.clock_error(self.slices.intervals, product[:, first], name):
+                # A shift may have misled the reading of the map's stamps too, so name it by the plain reading.
+                plain = replace(self.slices, shown=None).intervals or self.slices.intervals
+                raise self.sample.clock_error(plain, product[:, first], name) or error
         values = self.values.copy() if self.longer else self.values
         for sites, period, durations in self.longer:
             periods, place = np.unique(period, return_inverse=True)

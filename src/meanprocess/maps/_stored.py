@@ -18,12 +18,11 @@ from meanprocess.maps._quantity import column_attributes
 
 
 class Stored(NamedTuple):
-    """A result's variables, with their last two axes on `support`. `panel` places a table's rows in time."""
+    """A result's variables, with their last two axes on `support`."""
 
     support: Support
     variables: dict[str, xr.Variable]
     coords: dict[Hashable, xr.Variable]
-    panel: Panel | None = None
 
 
 def restored(result: Any) -> Any:
@@ -102,7 +101,7 @@ def _from_table(result: Any, wanted: list[str]) -> Stored:
     variables = {
         name: each.set_dims([REGION_DIMS[1], *each.dims]).transpose(..., *REGION_DIMS) for name, each in arrays.items()
     }
-    return Stored(Regions.of(panel.areas if panel else result, "result", points=True), variables, coords, panel)
+    return Stored(Regions.of(panel.areas if panel else result, "result", points=True), variables, coords)
 
 
 def _coordinates(attrs: dict[str, Any]) -> dict[Hashable, xr.Variable]:
