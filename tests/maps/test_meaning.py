@@ -72,6 +72,13 @@ def test_every_source_is_brought_to_the_first_map_s_units(hills, units, factor):
     assert problem.attrs["units"] == "kg m-2 s-1"
 
 
+def test_a_gauge_s_own_height_is_brought_to_the_map_s_units(hills):
+    gauges = hills.gauges(hills.truth, 6).assign(height=3000.0)
+    gauges.attrs["units"] = {"height": "ft"}
+    problem, _ = observed(hills.coarse, hills.height.assign_attrs(units="m"), stations=gauges)
+    np.testing.assert_allclose(problem.stations.covariates["height"], 914.4)
+
+
 def test_temperatures_get_their_offset_and_anomalies_do_not(hills):
     past = hills.days(2).assign_attrs(units="degC")
     for offset in (273.15, 0):

@@ -19,6 +19,7 @@ from meanprocess.errors import InputError, listing
 from meanprocess.geo import WGS84, Grid, as_numbers, is_regions, position, reproject
 from meanprocess.maps._domain import Reader, pixel_width
 from meanprocess.maps._fine import Fine
+from meanprocess.maps._quantity import Rescaling, column_attributes
 from meanprocess.maps._slices import Slices, places_of
 from meanprocess.maps._time import are_dates, steps_at
 
@@ -88,11 +89,15 @@ def is_inside(fine: Fine, x: Array, y: Array, margin: float = 0.0) -> Mask:
 
 
 def own_covariates(table: Any, fine: Fine, role: str) -> dict[str, Array]:
-    """Columns that are named as covariates, each as the model's columns."""
+    """Columns that are named as covariates, each as the model's columns and in the map's units."""
     found = {}
-    for layer in (layer for layer in fine.layers if layer.name in table):
+    for layer, array in zip(fine.layers, fine.arrays, strict=False):
+        if layer.name not in table:
+            continue
         if layer.classes is None:
-            found[layer.name] = as_numbers(table[layer.name], f"Column {layer.name!r} of {role}")[:, None]
+            values = as_numbers(table[layer.name], f"Column {layer.name!r} of {role}")[:, None]
+            rescaling = Rescaling.between(column_attributes(table, layer.name), array.attrs, (None, None))
+            found[layer.name] = values * rescaling.scale + rescaling.offset
         else:
             codes = label_codes(table[layer.name], list(layer.classes))[:, None]
             found[layer.name] = np.where(codes < 0, np.nan, codes == np.arange(len(layer.classes)))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -67,7 +68,10 @@ def _with_bounds_from_file(coords: xr.Dataset, path: str | None) -> xr.Dataset:
     if slices.clock is None or (ends := _attribute(coords[slices.clock], "bounds")) in (None, *coords.coords):
         return coords
     path = coords[slices.clock].encoding.get("source", path)
-    with suppress(OSError, ValueError, KeyError, TypeError), xr.open_dataset(path or "", engine="netcdf4") as file:
+    if not (path and Path(path).is_file()):
+        return coords
+    # The array may have been given other dates since, or the file be of another kind.
+    with suppress(OSError, ValueError, KeyError, TypeError), xr.open_dataset(path, engine="netcdf4") as file:
         rows = file.get_index(slices.clock).get_indexer(slices.dates())
         if (rows >= 0).all():
             return slices.covering(Intervals.of(slices.dates(), file[ends].values[rows])).coords

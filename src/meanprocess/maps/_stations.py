@@ -173,6 +173,14 @@ class Longer(NamedTuple):
     period: Indices
     durations: Array
 
+    @classmethod
+    def of(cls, sites: Mask, period_of_date: Indices, slices: Slices) -> Longer:
+        assert slices.intervals
+        date = slices.along_time()
+        others = slices.along([dim for dim in slices.sizes if dim not in slices.time_dims])
+        period = np.where(period_of_date[date] >= 0, period_of_date[date] * slices.size + others, -1)
+        return cls(sites, period, slices.intervals.durations[date])
+
 
 @dataclass(frozen=True, eq=False)
 class Stations:
@@ -201,7 +209,8 @@ class Stations:
         """And the maps, with what the readings show of the first one's steps."""
         readings = Readings.of(*readings_table(given, maps[0].name if maps else value, fine), fine)
         if not maps:
-            return cls.of(readings, fine, readings.own_slices(), None), maps
+            stations = cls.of(readings, fine, readings.own_slices(), None)
+            return stations._among_themselves(), maps
         readings, first = readings.beside(maps[0], fine)
         maps = [first, *maps[1:]]
         return cls.of(readings, fine, Slices.of(maps), first), maps
@@ -224,25 +233,36 @@ class Stations:
         means = reduce(np.fmax, (part.means for part in parts)).reshape(n_sites, -1)
         kept = np.flatnonzero(np.isfinite(means).any(axis=1))
         pool.report(parts, kept.size)
-        n_dates, label = means.shape[1] // n_labels, slices.along(dims)
-        date = slices.along_time() if n_dates > 1 else np.zeros(slices.size, np.intp)
-        longer = []
-        for part in parts:
-            if part.period is not None and slices.intervals:
-                others = slices.along([dim for dim in slices.sizes if dim not in slices.time_dims])
-                period = np.where(part.period[date] >= 0, part.period[date] * slices.size + others, -1)
-                longer.append(Longer(part.sites[kept], period, slices.intervals.durations[date]))
-        sample = max((part.sample for part in parts if part.sample), key=lambda each: each.site.size, default=None)
-        if sample:
-            inside = np.isin(sample.site, kept)
-            sample = Sample(np.searchsorted(kept, sample.site[inside]), sample.time[inside], sample.value[inside])
-        covariates = {name: each[kept] for name, each in readings.covariates.items()}
-        labels = table["station"].iloc[readings.first[kept]].tolist() if "station" in table else []
-        if kept.size < n_sites or not np.array_equal(label * n_dates + date, np.arange(means.shape[1])):
-            means = means[np.ix_(kept, label * n_dates + date)]
-        converted = all(part.converted for part in parts)
-        places = readings.first[kept], readings.x[kept], readings.y[kept]
-        return cls(readings.name, readings.attrs, *places, covariates, means, slices, labels, longer, sample, converted)
+        n_dates = means.shape[1] // n_labels
+        columns = slices.along(dims) * n_dates + (slices.along_time() if n_dates > 1 else 0)
+        # A long record is copied only if it must be.
+        if kept.size < n_sites or not np.array_equal(columns, np.arange(means.shape[1])):
+            means = means[np.ix_(kept, columns)]
+        samples = [part.sample.of_sites(kept) for part in parts if part.sample]
+        return cls(
+            readings.name,
+            readings.attrs,
+            readings.first[kept],
+            readings.x[kept],
+            readings.y[kept],
+            covariates={name: each[kept] for name, each in readings.covariates.items()},
+            values=means,
+            slices=slices,
+            labels=table["station"].iloc[readings.first[kept]].tolist() if "station" in table else [],
+            longer=[Longer.of(part.sites[kept], part.period, slices) for part in parts if part.period is not None],
+            sample=max(samples, key=lambda each: each.site.size, default=None),
+            converted=all(part.converted for part in parts),
+        )
+
+    def _among_themselves(self) -> Stations:
+        """With no map, a daily gauge follows the hourly ones through its day."""
+        if not self.longer:
+            return self
+        others = self.values[~np.any([each.sites for each in self.longer], axis=0)]
+        usual = np.broadcast_to(mean_anomaly(others) + np.nanmean(others), self.values.shape)
+        return replace(self, sample=None).compared_with(
+            usual, self.name, 0.0 if np.nanmin(self.values) == 0 else -np.inf
+        )
 
     def compared_with(self, product: Array, name: str, lowest: float) -> Stations:
         """Set against the first map at their sites, of the shape of `values`. `lowest` is the quantity's bound.
