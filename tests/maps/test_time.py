@@ -125,6 +125,8 @@ def test_networks_that_keep_different_times_are_all_used():
     by_day = gauges(daily).assign(time=lambda table: table.time + HOUR * (9 * (table.station > 3)))
     table = pd.concat([gauges(truth).query("station < 2"), by_day.query("station >= 2")])
     np.testing.assert_allclose(readings(door(cells(daily), table)), daily.isel(SITES))
+    mixed = pd.concat([gauges(truth).query("station < 4"), gauges(daily).query("station >= 4")])
+    np.testing.assert_allclose(readings(door(None, mixed)), truth.isel(SITES), atol=0.5)
     # One image a day at noon is a snapshot.
     np.testing.assert_allclose(readings(door(cells(truth[12::24]), gauges(truth))), truth[12::24].isel(SITES))
     with pytest.warns(mp.MeanprocessWarning, match="taken as that midnight"):

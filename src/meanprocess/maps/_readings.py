@@ -172,6 +172,11 @@ class Sample(NamedTuple):
         found = found[usable[found]]
         return np.random.default_rng(0).choice(found, min(found.size, _ROWS_TO_JUDGE), replace=False)
 
+    def of_sites(self, sites: Indices) -> Sample:
+        """Those of these stations, which are numbered anew."""
+        kept = np.isin(self.site, sites)
+        return Sample(np.searchsorted(sites, self.site[kept]), self.time[kept], self.value[kept])
+
     def clock_error(self, steps: Intervals, product: Array, name: str) -> InputError | None:
         """For readings that follow the `product`, of shape (n_sites, n_steps), far better at another time."""
         if np.unique(self.time).size < _FEWEST_TIMES or len(steps) < _FEWEST_TIMES:

@@ -25,7 +25,17 @@ from meanprocess.maps._points import is_inside, labelled_steps, no_match, own_co
 from meanprocess.maps._quantity import Rescaling, column_attributes, description, time_method
 from meanprocess.maps._readings import ROWS_AT_ONCE, Network, Sample, Times, distinct_rows, pooled
 from meanprocess.maps._slices import Slices, places_of
-from meanprocess.maps._time import DAY, LEAST_COVER, WITHIN_A_DAY, Intervals, Match, Series, are_dates, means_over
+from meanprocess.maps._time import (
+    DAY,
+    LEAST_COVER,
+    WITHIN_A_DAY,
+    Intervals,
+    Match,
+    Series,
+    are_dates,
+    mean_anomaly,
+    means_over,
+)
 
 MOST_READINGS = 200_000_000
 _LEVEL, _HEIGHT = (
@@ -279,7 +289,7 @@ class Stations:
         for sites, period, durations in self.longer:
             periods, place = np.unique(period, return_inverse=True)
             shares = durations / np.bincount(place, durations)[place]
-            own = product[sites]
+            own = product[sites].clip(min=lowest)
             usual = means_over(
                 sparse.csr_array((shares, (place, np.arange(place.size))), (periods.size, place.size)), own
             )
