@@ -6,7 +6,7 @@ import pytest
 
 from meanprocess import CausalFusion
 from meanprocess.cli import main
-from meanprocess.cli._demo_statin import statin
+from meanprocess.cli.demo._statin import statin
 
 MODEL = "first.csv second.csv --treatment dose --mediator psa --outcome size --workers 1"
 

@@ -15,32 +15,21 @@ from typing import Annotated, Any
 import typer
 
 import meanprocess
-from meanprocess.cli import (
-    _aggregate,
-    _check_graph,
-    _demo,
-    _downscale,
-    _effect,
-    _exceedance,
-    _explain,
-    _suggest,
-    _test,
-    _validate,
-)
+from meanprocess.cli import causal, demo, maps, significance
 from meanprocess.cli._console import note
 from meanprocess.errors import InputError, MeanprocessWarning
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-app.command()(_demo.demo)
-app.command()(_downscale.downscale)
-app.command()(_explain.explain)
-app.command()(_validate.validate)
-app.command()(_aggregate.aggregate)
-app.command()(_exceedance.exceedance)
-app.command()(_effect.effect)
-app.command()(_suggest.suggest)
-app.command("check-graph")(_check_graph.check_graph)
-app.add_typer(_test.app, name="test")
+app.command()(demo.demo)
+app.command()(maps.downscale)
+app.command()(maps.explain)
+app.command()(maps.validate)
+app.command()(maps.aggregate)
+app.command()(maps.exceedance)
+app.command()(causal.effect)
+app.command()(causal.suggest)
+app.command("check-graph")(causal.check_graph)
+app.add_typer(significance.app, name="test")
 
 _NO_GLYPH = r"Glyph \d+ .*missing from"
 # Typer does not export the class that all its usage errors share.

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from meanprocess.cli import _causal as shared
 from meanprocess.cli import _flags
+from meanprocess.cli.causal import _studies as shared
 from meanprocess.errors import InputError
 from meanprocess.io import Output, staged
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from meanprocess.cli import _flags
-from meanprocess.cli._map_outputs import save_picture
+from meanprocess.cli.maps import save_picture
 from meanprocess.io import PICTURES, Output, staged
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def demo(
     seed: _flags.Seed = 0,
 ) -> None:
     """Run small examples whose truth is known, and draw them."""
-    from meanprocess.cli._demo_statin import statin
+    from meanprocess.cli.demo._statin import statin
 
     curve = output.with_stem(f"{output.stem}-statin")
     with staged(Output(output, PICTURES), Output(curve, PICTURES), inputs=[]) as (map_draft, curve_draft):

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from meanprocess.cli import _causal as shared
 from meanprocess.cli import _flags
+from meanprocess.cli.causal import _studies as shared
 from meanprocess.errors import InputError, MeanprocessWarning, warn
 from meanprocess.io import PICTURES, Output, split_sheet, staged
 

@@ -3,11 +3,11 @@
 import typer
 
 from meanprocess.cli import _flags
-from meanprocess.cli import _map_flags as shared
-from meanprocess.cli._cluster import dask_scheduler
 from meanprocess.cli._console import progress_bar
-from meanprocess.cli._map_inputs import Inputs
-from meanprocess.cli._map_outputs import save_picture, say_written
+from meanprocess.cli.maps import _options as shared
+from meanprocess.cli.maps._cluster import dask_scheduler
+from meanprocess.cli.maps._inputs import Inputs
+from meanprocess.cli.maps._outputs import save_picture, say_written
 from meanprocess.errors import InputError
 from meanprocess.io import PICTURES, TABLE_OUTPUTS, Output, staged
 

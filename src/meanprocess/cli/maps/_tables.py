@@ -10,8 +10,8 @@ import pandas as pd
 
 import meanprocess
 from meanprocess import plots
-from meanprocess.cli._map_inputs import Inputs
-from meanprocess.cli._map_outputs import save_picture
+from meanprocess.cli.maps._inputs import Inputs
+from meanprocess.cli.maps._outputs import save_picture
 from meanprocess.errors import InputError, listing
 from meanprocess.io import PICTURES, Output, Source, read_table, staged, table_output, write_table
 

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from meanprocess.cli import _flags
-from meanprocess.cli import _map_flags as shared
-from meanprocess.cli._cluster import dask_scheduler
 from meanprocess.cli._console import progress_bar
-from meanprocess.cli._map_inputs import Inputs
-from meanprocess.cli._map_outputs import save_picture, say_written
+from meanprocess.cli.maps import _options as shared
+from meanprocess.cli.maps._cluster import dask_scheduler
+from meanprocess.cli.maps._inputs import Inputs
+from meanprocess.cli.maps._outputs import save_picture, say_written
 from meanprocess.errors import InputError
 from meanprocess.io import PICTURES, Output, staged
 
@@ -60,7 +60,7 @@ def downscale(
     if not all(0 < level < 1 for level in levels):
         raise InputError(f"--quantiles takes shares between 0 and 1, such as 0.05,0.95, but was given {levels}.")
     if inputs.are_tables:
-        from meanprocess.cli._downscale_tables import downscale_tables
+        from meanprocess.cli.maps._tables import downscale_tables
 
         with inputs.naming_files(), progress_bar("Downscaling"):
             downscale_tables(inputs, output, plot, levels, draws, random_state=seed, n_jobs=workers)

@@ -5,16 +5,17 @@ from typing import Annotated
 import typer
 
 import meanprocess
-from meanprocess.cli import _flags, _map_flags
-from meanprocess.cli._map_outputs import write_summary
+from meanprocess.cli import _flags
+from meanprocess.cli.maps import _options as shared
+from meanprocess.cli.maps._outputs import write_summary
 from meanprocess.io import Source
 
 
 def exceedance(
-    result: _map_flags.Result,
-    output: _map_flags.Summary,
+    result: shared.Result,
+    output: shared.Summary,
     threshold: Annotated[float, typer.Option("--threshold", "--above", help="In the variable's own units.")],
-    of: _map_flags.Of = None,
+    of: shared.Of = None,
     plot: _flags.Plot = None,
 ) -> None:
     """Map the probability of lying above a threshold."""

@@ -5,20 +5,21 @@ from typing import Annotated
 import typer
 
 import meanprocess
-from meanprocess.cli import _flags, _map_flags
-from meanprocess.cli._map_outputs import write_summary
+from meanprocess.cli import _flags
+from meanprocess.cli.maps import _options as shared
+from meanprocess.cli.maps._outputs import write_summary
 from meanprocess.errors import InputError
 from meanprocess.io import Source
 
 
 def aggregate(
-    result: _map_flags.Result,
-    output: _map_flags.Summary,
+    result: shared.Result,
+    output: shared.Summary,
     regions: Annotated[str | None, typer.Argument(help="Polygons, or a grid. Default: keep each fine unit.")] = None,
     time: Annotated[
         str | None, typer.Option(metavar="PERIOD", help="Also over time: MS for months, YS for years, D, or all.")
     ] = None,
-    of: _map_flags.Of = None,
+    of: shared.Of = None,
     plot: _flags.Plot = None,
 ) -> None:
     """Sum or average a result over other regions or longer periods. The result needs --draws."""

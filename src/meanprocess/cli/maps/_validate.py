@@ -4,9 +4,9 @@ import typer
 
 import meanprocess
 from meanprocess.cli import _flags
-from meanprocess.cli import _map_flags as shared
 from meanprocess.cli._console import progress_bar
-from meanprocess.cli._map_inputs import Inputs
+from meanprocess.cli.maps import _options as shared
+from meanprocess.cli.maps._inputs import Inputs
 from meanprocess.io import TABLE_OUTPUTS, Output, staged
 
 
@@ -34,7 +34,7 @@ def validate(
     encoding: _flags.Encoding = "utf-8-sig",
 ) -> None:
     """Check the method without a fine truth: at hidden stations, or else by merging cells and recovering them."""
-    from meanprocess.cli._downscale_tables import open_tables
+    from meanprocess.cli.maps._tables import open_tables
     from meanprocess.io import print_table, write_table
 
     inputs = Inputs.of(context.params)

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from meanprocess.cli import _causal as shared
 from meanprocess.cli import _flags
 from meanprocess.cli._console import note
-from meanprocess.cli._test import Groups, Places
+from meanprocess.cli.causal import _studies as shared
+from meanprocess.cli.significance import Groups, Places
 from meanprocess.errors import listing
 from meanprocess.io import Output, staged
 

@@ -1,0 +1,5 @@
+"""`meanprocess test`: the kernel tests, on columns of files."""
+
+from meanprocess.cli.significance._commands import Groups, Places, app
+
+__all__ = ["Groups", "Places", "app"]
