@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from meanprocess.causal import InterventionSearch as InterventionSearch
     from meanprocess.causal import check_graph as check_graph
     from meanprocess.causal import optimize_intervention as optimize_intervention
-    from meanprocess.downscaling._downscaler import Downscaler as Downscaler
+    from meanprocess.downscaling import Downscaler as Downscaler
     from meanprocess.errors import InputError as InputError
     from meanprocess.errors import MeanprocessWarning as MeanprocessWarning
     from meanprocess.maps._aggregate import aggregate as aggregate
@@ -38,7 +38,7 @@ _HOMES = {
     "MeanprocessWarning": "errors",
     "downscale": "maps._map_model",
     "MapModel": "maps._map_model",
-    "Downscaler": "downscaling._downscaler",
+    "Downscaler": "downscaling",
     "validate": "maps._validate",
     "aggregate": "maps._aggregate",
     "exceedance": "maps._exceedance",

@@ -1,4 +1,4 @@
-"""Tiles, stand-ins, single precision and random features, each against a dense solve."""
+"""Tiles, quadrature points, single precision and random features, each against a dense solve."""
 
 from typing import NamedTuple
 
@@ -6,14 +6,23 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from meanprocess.downscaling import Columns, Feature, Observations, Problem, Scene, Source, WholeField
-from meanprocess.downscaling._domain import InMemory
-from meanprocess.downscaling._errors import Draws
-from meanprocess.downscaling._field import Field
+from meanprocess.downscaling import (
+    Columns,
+    Feature,
+    Observations,
+    Problem,
+    Scene,
+    Source,
+    Timeline,
+    Units,
+    WholeField,
+    compact_groups,
+)
 from meanprocess.downscaling._fit import fit
-from meanprocess.downscaling._posterior import Points
-from meanprocess.downscaling._tiles import compact_groups, untiled
-from meanprocess.downscaling._units import Units
+from meanprocess.downscaling.field import Field
+from meanprocess.downscaling.field._draws import Draws
+from meanprocess.downscaling.model import Points
+from meanprocess.downscaling.tiling import QUICK_VIEW, InMemory, tiled, untiled
 from meanprocess.kernels import Linear, Matern12, Matern32
 
 KERNEL = (
@@ -28,15 +37,15 @@ class Case(NamedTuple):
     covariance: np.ndarray
 
     def field(self, layout, dtype=np.float64):
-        return Field(self.whole.model, self.whole.residuals, layout, self.units, None, dtype)
+        return Field(self.whole.model, self.whole.residuals, layout, self.units, dtype=dtype)
 
     def moments(self, layout, dtype=np.float64):
-        """The process's own mean and variance at every pixel, before any calibration."""
+        """The process's own mean and variance at every pixel, at an amplitude of one."""
         field, found = self.field(layout, dtype), np.empty((2, len(self.units)))
         for number, tile in enumerate(layout.tiles):
             own = layout.tile_of[self.units.home] == number
             points = Points.of(self.whole.model.scaling(self.units)[own])
-            found[:, own] = np.squeeze(field.condition(tile).member_moments(points))
+            found[:, own] = np.squeeze(next(field.tile_fields(tile)).posterior.moments(points))
         return found
 
 
@@ -64,9 +73,11 @@ def test_whole_bags_in_one_tile_are_the_dense_posterior(case):
     np.testing.assert_allclose(found, [case.mean, np.diag(case.covariance)], atol=1e-3)
 
 
-def test_tiles_stand_ins_and_single_precision_stay_near_it(case):
-    layout, variance = case.whole.layout, np.diag(case.covariance)
-    assert len(layout.tiles) > 4
+@pytest.mark.parametrize("large", [False, True])
+def test_tiles_quadrature_and_single_precision_stay_near_it(case, large):
+    observed, variance = case.whole.observations, np.diag(case.covariance)
+    layout = tiled(observed, observed.seen, QUICK_VIEW) if large else case.whole.layout
+    assert len(layout.tiles) > 3
     double, single = case.moments(layout), case.moments(layout, np.float32)
     assert np.sqrt(np.mean((double[0] - case.mean) ** 2 / variance)) < 0.35
     np.testing.assert_allclose(double[1].mean(), variance.mean(), rtol=0.05)
@@ -77,7 +88,7 @@ def test_tiles_stand_ins_and_single_precision_stay_near_it(case):
 def test_draws_and_the_covariance_have_the_dense_correlation_across_tiles(case):
     field, kept, some = case.field(case.whole.layout), np.ones(100, bool), np.arange(760, 840)
     assert np.unique(case.whole.layout.tile_of[case.units.home[some]]).size > 1
-    estimate = field.estimate(case.units, kept, Draws(1500, 0, np.arange(1), np.empty((0, 1))))
+    estimate = field.estimate(case.units, kept, Draws(1500, 0, field.model, np.arange(1), Timeline.unrelated(1)))
     picked = sparse.eye_array(len(case.units), format="csr")[some]
     root = np.hstack([field.covariance_root(case.units, kept, estimate, picked, seed)[:, 0] for seed in range(4)])
     expected = case.covariance[np.ix_(some, some)]
@@ -94,7 +105,7 @@ def test_a_chunk_changes_nothing_but_what_is_read(case):
     (part,) = whole.ask(lambda part: part, whole.chunks(1, homes=np.array([0, 1])))
     assert len(part.units) == 32
     expected = case.field(whole.layout).estimate(case.units, np.ones(100, bool))
-    found = part.field.estimate(part.units, part.kept)
+    found = part.field.estimate(part.units, part.chunk.kept)
     np.testing.assert_allclose(found.mean(), expected.mean()[part.units.index], atol=1e-8)
     np.testing.assert_allclose(found.std(), expected.std()[part.units.index], atol=1e-8)
 

@@ -6,7 +6,7 @@ from meanprocess._threads import threads
 from meanprocess.embeddings._batch import Embeddings, bag_weights
 from meanprocess.embeddings._landmarks import Nystroem, choose_landmarks
 from meanprocess.embeddings._pairwise import inner, inner_gradient, squared_norms
-from meanprocess.embeddings._stand_ins import StandIns
+from meanprocess.embeddings._quadrature import Quadrature
 from meanprocess.kernels import Linear, Matern32
 
 KERNEL = Matern32([0.8, 1.5]) + Linear(0.2)
@@ -54,7 +54,7 @@ def test_the_number_of_threads_changes_no_bit():
 
 def test_stand_ins_keep_means_and_approach_the_whole_bags():
     bags = Embeddings(POINTS, bag_weights(np.arange(600) % 4, np.linspace(1, 3, 600)))
-    stand_ins = StandIns(POINTS, bags.weights, 14, np.array([1.0, 0.5]))
+    stand_ins = Quadrature(POINTS, bags.weights, 14, np.array([1.0, 0.5]))
     errors = []
     for depth in (1, 3, 5, 14):
         few = stand_ins.take(np.arange(4), depth)

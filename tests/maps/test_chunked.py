@@ -6,7 +6,7 @@ from distributed import Client, LocalCluster, wait
 
 import meanprocess as mp
 from meanprocess.cli import main
-from meanprocess.downscaling import _domain
+from meanprocess.downscaling.tiling import _domain
 from meanprocess.maps import _result
 
 

@@ -4,7 +4,7 @@ import xarray as xr
 from scipy.ndimage import zoom
 
 import meanprocess as mp
-from meanprocess.downscaling import _domain
+from meanprocess.downscaling.tiling import _domain
 
 
 def rmse(error):

@@ -6,7 +6,8 @@ import pytest
 import xarray as xr
 
 import meanprocess as mp
-from meanprocess.downscaling import _learning, _published, _selection
+from meanprocess.downscaling import _fit, _published
+from meanprocess.downscaling.model import _learning
 from meanprocess.kernels import Linear, Matern32
 
 CASES = {
@@ -29,7 +30,7 @@ def test_a_loaded_model_gives_what_the_fit_gave_with_no_search(scene, case, tmp_
     options, data = case(hills)
     model = mp.MapModel(**options).fit(hills.coarse, fine, **data)
     model.save(tmp_path / "model.json")
-    for module, name in ((_learning, "learn"), (_published, "learn"), (_selection, "selected")):
+    for module, name in ((_learning, "learn"), (_published, "learn"), (_fit, "selected")):
         monkeypatch.delattr(module, name)
     data = {name: each for name, each in data.items() if name != "history" and not isinstance(each, str)}
     again = mp.MapModel.load(tmp_path / "model.json").condition(hills.coarse, fine, **data)

@@ -1,14 +1,8 @@
 """Downscaling on arrays: observations, the model learned from them, and the field. Users want the top-level names."""
 
-from meanprocess.downscaling._conservation import contradictions
-from meanprocess.downscaling._domain import Reading, Survey, compute, sharing
-from meanprocess.downscaling._downscaler import Downscaler
-from meanprocess.downscaling._driver import MOST_UNITS_IN_VIEW, WholeField, persistence_of
-from meanprocess.downscaling._explanation import Explanation
-from meanprocess.downscaling._fit import Problem, Scene, condition, fit
+from meanprocess.downscaling._fit import condition, fit
+from meanprocess.downscaling._groups import compact_groups, spacing
 from meanprocess.downscaling._mediation import Mediator, Surface, warn_of_shift
-from meanprocess.downscaling._model import Model
-from meanprocess.downscaling._observations import Observations, Source, checked_values, wild_values, without_wild
 from meanprocess.downscaling._options import (
     MOST_CLASSES,
     Request,
@@ -17,22 +11,40 @@ from meanprocess.downscaling._options import (
     checked_method,
     is_learned,
 )
-from meanprocess.downscaling._plain import model_from_plain, plain_model
-from meanprocess.downscaling._questions import (
+from meanprocess.downscaling._problem import Problem, Scene
+from meanprocess.downscaling._validation import one_scale_up, scores
+from meanprocess.downscaling.field import (
     AtSites,
+    Explanation,
     OverRegions,
     Piece,
-    Sites,
     Values,
+    WholeField,
     bias_suffixes,
+    contradictions,
     feature_sets,
-    nearest_of,
     sums_over,
 )
-from meanprocess.downscaling._tables import read_table_problem
-from meanprocess.downscaling._tiles import compact_groups, spacing
-from meanprocess.downscaling._units import Columns, Feature, Units, cell_means
-from meanprocess.downscaling._validation import one_scale_up, scores
+from meanprocess.downscaling.model import (
+    Columns,
+    Feature,
+    Model,
+    Observations,
+    Record,
+    Sites,
+    Source,
+    Timeline,
+    Units,
+    cell_means,
+    checked_values,
+    model_from_plain,
+    nearest_of,
+    plain_model,
+    wild_values,
+    with_outliers_named,
+)
+from meanprocess.downscaling.tables import Downscaler, read_table_problem
+from meanprocess.downscaling.tiling import MOST_UNITS_IN_VIEW, Reading, Survey, compute, sharing
 
 __all__ = [
     "MOST_CLASSES",
@@ -49,12 +61,14 @@ __all__ = [
     "Piece",
     "Problem",
     "Reading",
+    "Record",
     "Request",
     "Scene",
     "Sites",
     "Source",
     "Surface",
     "Survey",
+    "Timeline",
     "Units",
     "Values",
     "WholeField",
@@ -74,7 +88,6 @@ __all__ = [
     "model_from_plain",
     "nearest_of",
     "one_scale_up",
-    "persistence_of",
     "plain_model",
     "read_table_problem",
     "scores",
@@ -83,5 +96,5 @@ __all__ = [
     "sums_over",
     "warn_of_shift",
     "wild_values",
-    "without_wild",
+    "with_outliers_named",
 ]

@@ -11,12 +11,22 @@ from scipy.spatial import KDTree
 
 from meanprocess._threads import thread_map
 from meanprocess._types import Array, Indices, Mask
-from meanprocess.downscaling._field import Field
-from meanprocess.downscaling._model import Member, Model
-from meanprocess.downscaling._observations import Observations, Source, standardised
-from meanprocess.downscaling._tiles import members, spacing, tiled
-from meanprocess.downscaling._units import Columns, Scaling, Units
-from meanprocess.embeddings import Embeddings, StandIns, inner
+from meanprocess.downscaling._groups import members, spacing
+from meanprocess.downscaling.field import Field
+from meanprocess.downscaling.model import (
+    Columns,
+    Model,
+    Observations,
+    Points,
+    Prior,
+    Scaling,
+    Source,
+    Structure,
+    Units,
+    standardised,
+)
+from meanprocess.downscaling.tiling import tiled
+from meanprocess.embeddings import Embeddings, Quadrature, inner
 from meanprocess.errors import warn
 from meanprocess.kernels import Constant, Kernel, Linear, Matern32
 from meanprocess.process import Link, Noise, Posterior, Process, learn_from_rows, sized_for
@@ -38,18 +48,17 @@ class Surface:
         observed, sources = Observations.of(values, 0.0, "mean", np.ones(n_cells), spots.mean(axis=1)), [Source("")]
         scaling = Scaling.of([units], Columns(n_position, ()), spacing(observed.centres))
         model = Model(
-            scaling, Link(), "mean", "kriging", sources, [Member.of(Process(Matern32(0.15) + Constant()), sources)]
+            scaling, Link(), "mean", "kriging", sources, Prior.of([Structure(Matern32(0.15) + Constant())], sources)
         )
-        layout = tiled(observed, observed.seen)
-        self._field = Field(model, standardised(observed, sources, Link()), layout, units, None, np.float64)
+        self._field = Field(model, standardised(observed, sources, Link()), tiled(observed, observed.seen), units)
 
     def __call__(self, places: Array) -> Array:
         field, found = self._field, np.empty((len(places), self._field.residuals.level.size))
-        home = KDTree(field.residuals.observations.centres).query(places)[1]
-        for tile, some in zip(field.layout.tiles, members(field.layout.tile_of[home]), strict=False):
-            if some.size:
-                posterior = field.condition(tile).groups[0].posteriors[0]
-                found[some] = posterior.mean(Embeddings(field.model.scaling.of_points(places[some])))
+        parents = KDTree(field.residuals.observations.centres).query(places)[1]
+        for tile, some in zip(field.layout.tiles, members(field.layout.tile_of[parents]), strict=False):
+            for window in field.tile_fields(tile) if some.size else []:
+                points = Points.of(field.model.scaling.of_points(places[some]))
+                found[np.ix_(some, window.slices)] = window.posterior.mean(points)
         return np.asarray(field.residuals.level + field.residuals.scale * found)
 
 
@@ -136,8 +145,8 @@ def lend_covariates(
     if not takers.size:
         return observed, list(learned)
     inputs, n_position = mediator.inputs(scaling), columns.n_position
-    stand_ins = StandIns(scaling(lenders), lenders.weights[donors], DONOR_DEPTH, scaling.metric)
-    means = stand_ins.means
+    quadrature = Quadrature(scaling(lenders), lenders.weights[donors], DONOR_DEPTH, scaling.metric)
+    means = quadrature.means
     level, spread, at = means.mean(axis=0), means.std(axis=0), Embeddings(inputs[takers])
     groups = [
         group for feature, group in zip(columns.features, columns.groups, strict=True) if feature.role != "mediator"
@@ -153,7 +162,7 @@ def lend_covariates(
     found = list(thread_map(predict, range(len(groups))))
     processes = [each[2] for each in found] or [Process(mediator_kernel(inputs.shape[1], columns.position))]
     chosen, shares = _nearest_donors(processes, inputs[donors], inputs[takers])
-    lent = stand_ins.take(chosen.ravel(), DONOR_DEPTH)
+    lent = quadrature.take(chosen.ravel(), DONOR_DEPTH)
     pieces = sparse.coo_array(lent.weights)
     owner, mass = pieces.row // chosen.shape[1], pieces.data * shares.ravel()[pieces.row]
     weights, points = sparse.csr_array((mass, (owner, pieces.col)), (takers.size, mass.size)), lent.points.copy()

@@ -13,11 +13,10 @@ import numpy as np
 from scipy import sparse
 
 from meanprocess._types import Array, Indices
+from meanprocess.downscaling._groups import depth_for
 from meanprocess.downscaling._mediation import SCATTER, Mediator, mediator_kernel, regress
-from meanprocess.downscaling._observations import Residuals
-from meanprocess.downscaling._tiles import depth_for
-from meanprocess.downscaling._units import Scaling, Units
-from meanprocess.embeddings import Embeddings, StandIns, choose_landmarks, inner, inner_gradient
+from meanprocess.downscaling.model import Component, Residuals, RowError, Scaling, Structure, Units
+from meanprocess.embeddings import Embeddings, Quadrature, choose_landmarks, inner, inner_gradient
 from meanprocess.errors import InputError
 from meanprocess.kernels import Gaussian, Kernel, Matern32
 from meanprocess.linalg import DenseFactor
@@ -25,7 +24,7 @@ from meanprocess.process import Batch, Noise, Process, VariationalProcess, condi
 
 MOST_CELLS = 2000
 INDUCING_POINTS = 500
-# Bags are whole up to this many points in all, and beyond that stand-ins.
+# Bags are whole up to this many points in all, and beyond that quadrature points.
 _LEARNING_POINTS, EXACT_POINTS = 1200, 6000
 _SPREAD = 1.5
 
@@ -51,20 +50,21 @@ class Published:
         self.residuals = replace(residuals, observations=observed)
         points, weights = scaling(units), units.weights[self.bags]
         depth = 14 if weights.nnz <= _LEARNING_POINTS else depth_for(self.bags.size, _LEARNING_POINTS)
-        self.sketch = StandIns(points, weights, depth, scaling.metric).take(np.arange(self.bags.size), depth)
+        self.sketch = Quadrature(points, weights, depth, scaling.metric).take(np.arange(self.bags.size), depth)
 
     @property
     def _deconditions(self) -> bool:
         on_map = self.method == "kriging" and self.scaling.columns.position
         return self.mediator is not None and self.method != "vbagg" and not on_map
 
-    def learn(self, kernel: Kernel | None) -> tuple[Process, list[Process]]:
-        """The process, and any regression on the mediator."""
+    def learn(self, kernel: Kernel | None) -> tuple[list[Component], list[Process]]:
+        """The components, and any regression on the mediator."""
         position, regressions = self.scaling.columns.position, []
         process = Process(kernel or self._kernel(), noise_scales=(0.01,))
         if self.mediator and self.method == "vbagg":
             inputs = self.mediator.inputs(self.scaling)[self.seen]
             regressions = [regress(inputs, np.nan_to_num(self.residuals.standard[self.seen]), position)[0]]
+        landmarks = None
         if self.method in ("variational", "vbagg"):
             landmarks = choose_landmarks(self.sketch.points, INDUCING_POINTS)
             process = VariationalProcess(process.kernel, noise_scales=(0.01,), landmarks=landmarks)
@@ -72,9 +72,10 @@ class Published:
         for _ in range(2 if self._deconditions else 1):
             if self._deconditions:
                 regressions = [self._embedding_regression(inner(learned.kernel, self.sketch))]
-            residuals = self.observed(learned, regressions)
+            residuals = self.observed(learned.kernel, regressions)
             learned = learn(process, self._batches(residuals), spread=_SPREAD, tolerance=0.1)[0]
-        return learned, regressions
+        structure = Structure(learned.kernel, landmarks=landmarks)
+        return [structure, RowError(learned.noise_scales[0], source=0)], regressions
 
     def _batches(self, residuals: Residuals) -> list[Batch]:
         observed, batches = residuals.observations, []
@@ -90,7 +91,7 @@ class Published:
             batches += [Batch(at, residuals.standard[np.ix_(rows, slices)], noise)] * bool(rows.size)
         return batches
 
-    def observed(self, process: Process, regressions: Sequence[Process]) -> Residuals:
+    def observed(self, kernel: Kernel, regressions: Sequence[Process]) -> Residuals:
         """The observations that the method conditions on."""
         residuals, observed = self.residuals, self.residuals.observations
         if self.method == "kriging":
@@ -101,7 +102,7 @@ class Published:
             operator = self._operator(regressions[0])
             places = np.repeat(self.seen, self.bags.size), np.tile(self.bags, self.seen.size)
             mix = sparse.csr_array((operator.ravel(), places), (len(observed),) * 2)
-            error = self._embedding_error(regressions[0], inner(process.kernel, self.sketch))[0]
+            error = self._embedding_error(regressions[0], inner(kernel, self.sketch))[0]
             return replace(residuals, observations=replace(observed, mix=mix), variance=residuals.variance + error)
         if self.mediator:
             # VBAgg first gives each bag a value, by regressing the values on the mediator.

@@ -10,13 +10,13 @@ from scipy import sparse
 from scipy.interpolate import RBFInterpolator
 
 from meanprocess._types import Array, Indices, Mask, Matrix
-from meanprocess.downscaling._domain import InMemory
-from meanprocess.downscaling._fit import Problem, Scene, condensed, fit
-from meanprocess.downscaling._observations import Observations
+from meanprocess.downscaling._fit import fit
+from meanprocess.downscaling._groups import compact_groups, evenly, spacing
 from meanprocess.downscaling._options import Request
-from meanprocess.downscaling._questions import OverRegions, sums_over
-from meanprocess.downscaling._tiles import compact_groups, evenly, spacing
-from meanprocess.downscaling._units import Columns, Scaling, Units, normalised
+from meanprocess.downscaling._problem import Problem, Scene, condensed
+from meanprocess.downscaling.field import OverRegions, sums_over
+from meanprocess.downscaling.model import Columns, Observations, Scaling, Units, normalised
+from meanprocess.downscaling.tiling import InMemory
 from meanprocess.errors import InputError
 
 NOTE = (
@@ -41,10 +41,10 @@ def one_scale_up(problem: Problem) -> pd.DataFrame:
     if columns.position:
         middle = np.linalg.norm(observed.centres[cells] - observed.centres[cells].mean(axis=0), axis=1)
         cells = np.sort(cells[np.argsort(middle, kind="stable")[:_MOST_CELLS]])
-    mass = observed.extent[cells]
+    mass = observed.extent[cells, 0]
     extent = mass[:, None] if summed else 1
     truth = observed.values[cells] * extent
-    # Only the cells' means are asked for, so stand-ins will do for their units.
+    # Only the cells' means are asked for, so quadrature points will do for their units.
     parts = condensed(scene, cells, columns, _DEPTH).within(cells)
     centres = (parts.weights @ Scaling.of([parts], columns, problem.spacing)(parts))[:, : columns.n_position or None]
     groups = compact_groups(centres, _MOST_MERGED)

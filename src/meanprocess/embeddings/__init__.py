@@ -3,12 +3,12 @@
 from meanprocess.embeddings._batch import Embeddings, bag_weights
 from meanprocess.embeddings._landmarks import Nystroem, choose_landmarks, even_rows, herd
 from meanprocess.embeddings._pairwise import inner, inner_gradient, squared_norms, squared_norms_gradient
-from meanprocess.embeddings._stand_ins import StandIns, halvings
+from meanprocess.embeddings._quadrature import Quadrature, halvings
 
 __all__ = [
     "Embeddings",
     "Nystroem",
-    "StandIns",
+    "Quadrature",
     "bag_weights",
     "choose_landmarks",
     "even_rows",

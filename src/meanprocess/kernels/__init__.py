@@ -3,6 +3,7 @@
 from meanprocess.kernels._base import FEATURE_COUNT as FEATURE_COUNT
 from meanprocess.kernels._base import Expansion as Expansion
 from meanprocess.kernels._base import Kernel
+from meanprocess.kernels._base import weighted_sum as weighted_sum
 from meanprocess.kernels._linear import Constant, Linear
 from meanprocess.kernels._linear import Projected as Projected
 from meanprocess.kernels._loop import Bags as Bags

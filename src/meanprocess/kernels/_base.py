@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
@@ -78,6 +78,12 @@ class Kernel(ABC):
 
     def __mul__(self, other: Kernel) -> Kernel:
         return Product(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def _times(self, factor: float) -> Kernel:
+        """The same kernel, with its variance multiplied."""
+        theta = self.theta.copy()
+        theta[0] += np.log(factor)
+        return self.with_theta(theta)
 
     def fixed(self) -> Kernel:
         """The same kernel, with parameters that fitting leaves alone."""
@@ -199,6 +205,9 @@ class Sum(_Pair):
     def diag(self, x: Array) -> Array:
         return self.left.diag(x) + self.right.diag(x)
 
+    def _times(self, factor: float) -> Kernel:
+        return Sum(self.left._times(factor), self.right._times(factor))
+
     def features(self, rng: np.random.Generator) -> FeatureMap:
         left, right = self.left.features(rng), self.right.features(rng)
         return lambda x: left(x) + right(x)
@@ -211,6 +220,9 @@ class Product(_Pair):
 
     def diag(self, x: Array) -> Array:
         return self.left.diag(x) * self.right.diag(x)
+
+    def _times(self, factor: float) -> Kernel:
+        return Product(self.left._times(factor), self.right)
 
     def features(self, rng: np.random.Generator) -> FeatureMap:
         left, right = self.left.features(rng), self.right.features(rng)
@@ -235,12 +247,21 @@ class Fixed(Kernel):
     def diag(self, x: Array) -> Array:
         return self.kernel.diag(x)
 
+    def _times(self, factor: float) -> Kernel:
+        return Fixed(self.kernel._times(factor))
+
     def features(self, rng: np.random.Generator) -> FeatureMap:
         return self.kernel.features(rng)
 
     def _expanded(self) -> tuple[list[tuple[Factor, bool]], list[list[int]]]:
         factors, terms = self.kernel._expanded()
         return [(factor, False) for factor, _ in factors], terms
+
+
+def weighted_sum(kernels: Sequence[Kernel], weights: Iterable[float]) -> Kernel:
+    """Σ weightᵢ kernelᵢ, for positive weights."""
+    first, *rest = (kernel._times(weight) for kernel, weight in zip(kernels, weights, strict=True))
+    return sum(rest, first)
 
 
 def positive(name: str, values: ArrayLike) -> Array:

@@ -48,6 +48,9 @@ class Linear(Factor):
         changed.variance, changed._selection = np.exp(theta), self._selection
         return changed
 
+    def _times(self, factor: float) -> Self:
+        return self.with_theta(self.theta + np.log(factor))
+
     def _scaled(self, x: Array) -> Array:
         return np.asarray(self._selection.take(x) * np.sqrt(self._selection.per_column(self.variance)))
 

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from meanprocess._types import Array, Indices, Matrix
-from meanprocess.downscaling import OverRegions, Request, WholeField, feature_sets, sums_over
+from meanprocess.downscaling import Model, OverRegions, Request, WholeField, feature_sets, sums_over
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.geo import (
     Frame,
@@ -215,17 +215,26 @@ class _Periods:
             variable, lambda some, steps: (some * self.weights(steps, summed)).sum([self.dim], skipna=False)
         )
 
-    def reduce_spread(self, std: xr.Variable, persistence: xr.Variable, summed: bool) -> xr.Variable:
-        """`persistence` is a root of the correlation between steps, along `__pattern`, short of an independent rest."""
+    def reduce_spread(self, std: xr.Variable, model: Model, days: Array, summed: bool) -> xr.Variable:
+        """√(σᵀ T σ), with the errors' correlation T from the model's memory. `days` has the time of each step."""
+        prior = model.prior
 
         def spread(some: xr.Variable, steps: Indices) -> xr.Variable:
-            own, dim = persistence.isel({self.dim: steps}), [self.dim]
-            some = some * self.weights(steps, summed)
-            common = xr.dot(xr.DataArray(own), xr.DataArray(some), dim=dim).variable
-            fresh = 1 - (own**2).sum("__pattern")
-            rest = (some**2 * fresh * (fresh > 0)).sum(dim, skipna=False)
-            total = (rest + (common**2).sum("__pattern", skipna=False)) ** 0.5
-            return xr.Variable(total.dims, total.data)
+            def total(weighted: Array) -> Array:
+                carried = prior.memory.carried(prior.structure.shares, days[steps], weighted)
+                return np.asarray(np.sqrt(np.sum(weighted * carried, axis=-1).clip(min=0)))
+
+            order = np.argsort(days[steps], kind="stable")
+            some, steps = (some * self.weights(steps, summed)).isel({self.dim: order}), steps[order]
+            found: xr.Variable = xr.apply_ufunc(
+                total,
+                some,
+                input_core_dims=[[self.dim]],
+                dask="parallelized",
+                output_dtypes=[float],
+                dask_gufunc_kwargs={"allow_rechunk": True},
+            )
+            return found
 
         return self.each(std, spread)
 
@@ -247,7 +256,6 @@ class _Shares:
 def aggregate_field(
     problem: MapProblem,
     fields: Sequence[WholeField],
-    persistence: Callable[[], Array],
     regions: Any,
     time: str | None,
     predict: Callable[[], Any],
@@ -271,8 +279,8 @@ def aggregate_field(
     for stem, (mean, std) in found.items():
         summed = _is_summed(slices.method, kind) and not stem
         if time is not None:
-            root = xr.Variable(("__pattern", *slices.sizes), persistence().reshape(-1, *slices.sizes.values()))
-            std = periods.reduce_spread(std, root, summed)
+            days = slices.timeline.days[slices.timeline.series == 0]
+            std = periods.reduce_spread(std, fields[0].model, days, summed)
         mean = periods.reduce(mean, summed)
         for suffix, values in ((stem, mean), (f"{stem}_std", std.transpose(*mean.dims))):
             variables[problem.name + suffix] = _laid_out(

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from meanprocess._types import Array, Matrix
 from meanprocess.columns import wild
+from meanprocess.downscaling import Record
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.geo import Grid, Packing, Variable, grid_variables, onto_frame, reproject, with_known_width
 from meanprocess.maps._coarse import Coarse
@@ -108,12 +109,12 @@ class PastFields:
                 ((places >= 0) * 1.0, (places.clip(0), np.arange(places.size))), (n_past, places.size)
             )
         else:
-            return np.full((len(coarse.values), n_past), np.nan, np.float32)
+            return np.full((len(coarse.values), n_past), np.nan)
         # An ensemble's members count alike.
         return means_over(shares[:, own.along_time()] * (shares.shape[1] / own.size), coarse.values)
 
-    def harmonics(self, slices: Slices) -> tuple[Array, Array]:
-        """Those of each cycle that the record spans, on the past dates and in each slice. The rest are zero."""
+    def record(self, slices: Slices) -> Record:
+        """With the harmonics of each cycle that the past spans. The rest are zero."""
         dates, past = slices.dates(), _phases(self.steps, self.intervals)
         now = np.full((1, 2), np.nan) if dates is None else _phases(dates, slices.intervals)
         now = now[slices.along_time()]
@@ -130,7 +131,7 @@ class PastFields:
             np.hstack([wave(n * each) / n for wave in (np.cos, np.sin) for n in (1, 2)] + [np.zeros((len(each), 1))])
             for each in angles
         )
-        return before, after
+        return Record(before, after, weather=self.steps.name not in (*_CYCLES, "season"))
 
 
 def _along_time(given: Any, name: str) -> tuple[Variable, Intervals | None, bool]:

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from meanprocess._threads import threads
-from meanprocess._types import Array, Seed
+from meanprocess._types import Seed
 from meanprocess.downscaling import (
     Explanation,
     Model,
@@ -29,7 +29,6 @@ from meanprocess.downscaling import (
     checked_method,
     condition,
     fit,
-    persistence_of,
     warn_of_shift,
 )
 from meanprocess.errors import InputError, warn
@@ -72,10 +71,6 @@ class Fitted:
     @property
     def ranges(self) -> list[Ranges]:
         return [field.domain.survey.ranges for field in self.fields]
-
-    @cached_property
-    def persistence(self) -> Array:
-        return persistence_of(self.fields, self.problem.slices.size)
 
     @cached_property
     def explanation(self) -> Explanation:
@@ -235,8 +230,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
             lazy = bool(fine.frame) and (fine.lazy or problem.lazy)
             _check_size(fine.size * problem.slices.size, request, lazy)
             advance = _counting(progress, sum(survey.homed.sum() for survey in surveys))
-            persistence = fitted.persistence if request.draws else np.empty((0, problem.slices.size))
-            question = Values(request, persistence, advance)
+            question = Values(request, advance)
             painted = [(field.slices, _painted(field, domain, fine, question, lazy)) for field, domain in jobs]
         outputs = joined(painted, Canvas(fine, 1, request), problem.slices.size, lazy)
         result = build_result(outputs, problem, fine, problem.template if onto is None else onto, request)
@@ -307,9 +301,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         if regions is not None:
             _warn_of_extrapolation(fitted, fitted.ranges, fitted.problem.fine.role)
         with threads(self.n_jobs):
-            result = aggregate_field(
-                fitted.problem, fitted.fields, lambda: fitted.persistence, regions, time, self.predict
-            )
+            result = aggregate_field(fitted.problem, fitted.fields, regions, time, self.predict)
         return described(result, fitted, Request.of(fitted.model.kind, None, None, 0, False))
 
     def explain(self) -> pd.DataFrame:
@@ -332,7 +324,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         from meanprocess.maps._picture import model_picture
 
         fitted = self._require_fit()
-        first = np.flatnonzero(np.isfinite(fitted.fields[0].residuals.level))[:1]
+        first = np.flatnonzero(np.isfinite(fitted.fields[0].asked.level))[:1]
         with threads(self.n_jobs):
             return model_picture(fitted.problem, fitted.fields[0].of_slices(first), fitted.explanation.curves)
 
@@ -351,16 +343,16 @@ def _painted(field: WholeField, onto: MapDomain | None, fine: Fine, question: Va
     return canvas.paint_later(field.ask_later(question, chunks, onto), reaches)
 
 
-def _counting(progress: Callable[[float], None] | None, total: float) -> Callable[[int], None] | None:
+def _counting(progress: Callable[[float], None] | None, total: float) -> Callable[[float], None] | None:
     """A function of the number of units just done, which tells `progress` the share of all."""
     if progress is None:
         return None
-    done = 0
+    done = 0.0
 
-    def advance(units: int) -> None:
+    def advance(units: float) -> None:
         nonlocal done
         done += units
-        progress(min(done / total, 1.0))
+        progress(min(round(done / total, 9), 1.0))
 
     return advance
 

@@ -206,7 +206,7 @@ def _predicted(problem: MapProblem, field: WholeField, suffixes: Sequence[str]) 
     support, request = problem.fine.support, Request.of(field.model.kind, None, None, 0, problem.reader.extrapolate)
     step = (max(support.shape) - 1) // _MOST_SIDE + 1 if isinstance(support, Grid) else 1
     shown = np.full((len(suffixes), *(-(-size // step) for size in support.shape)), np.nan)
-    question = Values(request, np.empty((0, problem.slices.size)))
+    question = Values(request)
     for piece in field.ask(question, field.chunks(sum(request.outputs.values()))):
         rows, columns = np.divmod(piece.index, support.shape[1])
         kept = (rows % step == 0) & (columns % step == 0)

@@ -26,7 +26,7 @@ from meanprocess.errors import InputError, listing, warn
 from meanprocess.geo import Grid, Regions, Support, is_unit, no_overlap, position, with_known_width
 from meanprocess.maps._coarse import Coarse, read_coarse, without_repeats
 from meanprocess.maps._domain import Cells, MapDomain, Partition, Reader, pixel_width
-from meanprocess.maps._fine import Fine, read_again, read_fine, read_mediator
+from meanprocess.maps._fine import CLASS, Fine, read_again, read_fine, read_mediator
 from meanprocess.maps._history import PastFields
 from meanprocess.maps._points import sites_at
 from meanprocess.maps._quantity import is_total
@@ -185,7 +185,10 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         smoothable=isinstance(fine.support, Grid),
         stations=sites,
         station_names=stations.readings if stations else None,
-        harmonics=past.harmonics(slices) if past else None,
+        record=past.record(slices) if past else None,
+        timeline=slices.timeline,
+        steady=all(array.ndim == 2 + (CLASS in array.dims) for array in fine.arrays[: len(fine.layers)])
+        and not linking,
     )
     guided = attrs if maps and attrs is not maps[0].attrs else None
     known = Known(fine.classes, known.pixel if known else pixel_width(fine.support), problem.sources, said, guided)

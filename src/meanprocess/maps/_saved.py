@@ -22,7 +22,7 @@ from meanprocess.maps._history import unpacked
 from meanprocess.maps._problem import Data, Known, MapProblem, Options
 from meanprocess.maps._result import as_dataset
 
-FORMAT = 1
+FORMAT = 2
 _KIND = "meanprocess model"
 _CONTENT = ("options", "units", "classes", "pixel", "model", "arrays")
 # Files may lack these.
@@ -167,7 +167,7 @@ class Saved:
     def read(cls, path: Path) -> Saved:
         with reading(path):
             stored = _checked(path)
-            model, history, said = model_from_plain(stored["model"]), None, []
+            model, history, said = model_from_plain(stored["model"], stored["format"]), None, []
         if stored["arrays"]:
             if not _beside(path).exists() or _file_digest(_beside(path)) != stored["arrays"]:
                 raise InputError(

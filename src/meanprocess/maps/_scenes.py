@@ -23,7 +23,7 @@ from meanprocess.downscaling import (
     contradictions,
     is_learned,
     spacing,
-    without_wild,
+    with_outliers_named,
 )
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.geo import Regions, Support, no_overlap, spots
@@ -74,7 +74,7 @@ class Measured:
         if self.biased:
             observed = replace(observed, exact=observed.exact & False, nugget=np.ones(rows.size))
         observed = observed.loosened(np.where(cut, 1 - covered, 0) ** 2)
-        return observed if kind == "count" else without_wild(observed, coarse.name, coarse.names)
+        return observed if kind == "count" else with_outliers_named(observed, coarse.name, coarse.names)
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +143,7 @@ class Observer:
             of_cells = sparse.csr_array((len(observed) - len(sites.places), len(observed)))
             observed = replace(observed, under=sparse.vstack([of_cells, sites.cells], "csr"))
         if self.reader.history:
-            rest = np.full((len(observed) - sum(map(len, self.said)), n_past_dates), np.nan, np.float32)
+            rest = np.full((len(observed) - sum(map(len, self.said)), n_past_dates), np.nan)
             observed = replace(observed, past=np.vstack([*self.said, rest]))
         return observed
 

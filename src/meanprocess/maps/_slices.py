@@ -14,16 +14,19 @@ import pandas as pd
 import xarray as xr
 
 from meanprocess._types import Array, Indices
+from meanprocess.downscaling import Timeline
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.geo import is_mapping, time_coordinate, with_coordinates
 from meanprocess.maps._fine import CLASS, Fine, Layer
 from meanprocess.maps._quantity import time_method
-from meanprocess.maps._time import HOUR, LEAST_COVER, Intervals, Match, are_dates, fields_over, means_over
+from meanprocess.maps._time import DAY, HOUR, LEAST_COVER, Intervals, Match, are_dates, fields_over, means_over
 
 if TYPE_CHECKING:
     from meanprocess.maps._coarse import Coarse
 
 _CELL, _STEP = "__cell", "__step"
+
+_YEARS: dict[str | None, float] = {"360_day": 360, "noleap": 365, "365_day": 365, "all_leap": 366, "366_day": 366}
 
 
 def _texts(steps: pd.Index, single: bool) -> pd.Index:
@@ -157,6 +160,20 @@ class Slices:
     def along_time(self) -> Indices:
         """Each slice's place among `dates`."""
         return self.along(self.time_dims)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        """Each issue of a forecast is a record of its own, along its lead."""
+        if not self.time_dims:
+            return Timeline.unrelated(self.size)
+        series = self.along([dim for dim in self.sizes if dim != self.time_dims[-1]])
+        if intervals := self.intervals:
+            times, year = intervals.middle / DAY, _YEARS.get(intervals.calendar, 365.2425)
+        else:
+            steps = self.steps(self.time)
+            numbered = steps.dtype.kind in "iuf" and np.isfinite(steps).all()
+            times, year = steps.to_numpy(np.float64) if numbered else np.arange(steps.size, dtype=np.float64), 0.0
+        return Timeline(series, (times - times.min())[self.along_time()], year)
 
     def along(self, dims: Sequence[Hashable]) -> Indices:
         """Each slice's number among the steps of these dimensions alone."""

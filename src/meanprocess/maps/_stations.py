@@ -38,10 +38,13 @@ from meanprocess.maps._time import (
 )
 
 MOST_READINGS = 200_000_000
+_MOST_OUTSIDE = 0.1
 _LEVEL, _HEIGHT = (
     r"(\w+_)?depth([ _]?\(?[ck]?m\)?|_\w+)?|p?lev(el)?|layer|horizon",
     r"z|height|alt(itude)?|elev(ation)?|the points' z",
 )
+# Codes for a missing value, whatever their sign: 999.9, 9998, 8888, the ends of short integers, and huge numbers.
+_CODE = r"9[9.]+\d?0*|(\d)\1{2,}|3276[678]|6553[45]|.*e\+.*"
 _POINTS_Z = "the points' z"
 _EXTREMES: dict[str | None, Any] = {"maximum": np.fmax, "minimum": np.fmin}
 
@@ -316,6 +319,12 @@ class Stations:
         return points.assign(**{self.name: self.values[site, number]})
 
     def within(self, bounds: tuple[float, float]) -> Stations:
+        """A few readings outside the bounds are named and left out. Many are an error."""
+        margin = 2e-5 * np.nanmax(np.abs(self.values))
+        outside = (self.values < bounds[0] - margin) | (self.values > bounds[1] + margin)
+        if 0 < outside.sum() <= _MOST_OUTSIDE * np.isfinite(self.values).sum():
+            warn(f"The stations have {self.readings(*np.nonzero(outside))}, outside the bounds. It is left out.")
+            return replace(self, values=np.where(outside, np.nan, self.values)).within(bounds)
         return replace(self, values=checked_values(self.values, self.name, self.names, "mean", bounds, None)[0])
 
     def names(self, rows: Indices) -> str:
@@ -335,7 +344,7 @@ class Stations:
 
 
 def _plausible(readings: Readings, values: Array, fine: Fine) -> Mask:
-    """The rows that lie near the map, and are not wild. The rest are named."""
+    """The rows that lie near the map, and are no code for a missing value. The rest are named."""
     index, near = readings.table.index, is_inside(fine, readings.x, readings.y, 0.25)[readings.site]
     if not near.all():
         named = listing(index[~near][:1000])
@@ -344,13 +353,13 @@ def _plausible(readings: Readings, values: Array, fine: Fine) -> Mask:
     wild, n_parts = np.zeros(values.size, bool), -(-values.size // (2 * ROWS_AT_ONCE))
     for part in range(n_parts):
         wild[part::n_parts] = wild_values(values[part::n_parts, None])[:, 0]
-    if wild.any():
+    codes = [each for each in np.unique(values[wild]) if re.fullmatch(_CODE, f"{abs(each):.6g}")]
+    if (coded := np.isin(values, codes)).any():
         warn(
-            f"The stations have {listing(f'{each:.7g}' for each in np.unique(values[wild]))} in rows "
-            f"{listing(index[wild][:1000])}, far from all other readings, so nothing is learned from it. "
-            "Correct it, or mark it as missing."
+            f"The stations have {listing(f'{each:.7g}' for each in codes)} in rows {listing(index[coded][:1000])}, far "
+            "from all other readings. It is taken as a code for a missing value, and left out."
         )
-    return np.asarray(near & ~wild)
+    return np.asarray(near & ~coded)
 
 
 class _Part(NamedTuple):

@@ -11,16 +11,17 @@ import pandas as pd
 from scipy import sparse
 
 from meanprocess._types import Array, Indices
-from meanprocess.downscaling._driver import Part, WholeField
+from meanprocess.downscaling._groups import evenly
 from meanprocess.downscaling._options import Request
-from meanprocess.downscaling._questions import Values, bias_suffixes, collected, covariance_root, loose
-from meanprocess.downscaling._tiles import evenly
-from meanprocess.downscaling._units import Columns, Feature, cell_means
-from meanprocess.kernels import length_scale
+from meanprocess.downscaling.field._questions import Values, bias_suffixes, collected, covariance_root, loose
+from meanprocess.downscaling.field._whole import Part, WholeField
+from meanprocess.downscaling.model import MEMORIES, Columns, Feature, OwnEffect, Patterns, cell_means
+from meanprocess.kernels import Kernel, length_scale
 from meanprocess.process import Censored
 
 _TILES, _UNITS, _SLICES, _BINS = 24, 1200, 6, 10
 COLUMNS = ["role", "share", "slope", "slope_std", "length_scale", "acts", "bias", "gain", "noise", "worth"]
+COLUMNS += ["time_scale"]
 
 
 class Curve(NamedTuple):
@@ -52,7 +53,11 @@ def _sampled(count: int, part: Part) -> _Sample:
     flat, home = cell_means(units.weights, units.points)[units.home[some]], units.home[some]
     truth = part.field.residuals.observations.past_truth[home]
     return _Sample(
-        units.points[some], np.where(np.isnan(flat), units.points[some], flat), part.rows[home], units.past[some], truth
+        units.points[some],
+        np.where(np.isnan(flat), units.points[some], flat),
+        part.chunk.rows[home],
+        units.past[some],
+        truth,
     )
 
 
@@ -60,7 +65,7 @@ class Explanation:
     """`offered` has every covariate that was given, used or not."""
 
     def __init__(self, field: WholeField, offered: Columns) -> None:
-        telling = np.flatnonzero(field.residuals.scale > 0) if field.residuals.scale.any() else np.arange(1)
+        telling = np.flatnonzero(field.asked.scale > 0) if field.asked.scale.any() else np.arange(1)
         self.field, self.offered = field.of_slices(telling[evenly(telling.size, _SLICES)]), offered
         chunks = self.field.chunks(1, homes=self.field.sample(_TILES))
         parts = self.field.ask(partial(_sampled, -(-_UNITS // len(chunks))), chunks)
@@ -80,7 +85,7 @@ class Explanation:
             field, points, np.tile(sample.home, copies), np.tile(sample.past, (copies, 1)) if past is None else past
         )
         request = Request("mean", np.empty(0), 0, 0, True, tuple(bias_suffixes(field.model).values()))
-        pieces = field.ask(Values(request, np.empty((0, field.slices.max() + 1))), field.chunks(4, onto), onto)
+        pieces = field.ask(Values(request), field.chunks(4, onto), onto)
         return {key: each.reshape(copies, len(sample.home), -1) for key, each in collected(pieces, len(points)).items()}
 
     def _sums(self, points: Array, weights: Array) -> tuple[Array, Array]:
@@ -111,68 +116,70 @@ class Explanation:
         self.slopes[name] = float(sums[0]), float(stds[0])
         return Curve(edges, sums[1:], stds[1:])
 
-    def _shares(self) -> dict[str, float]:
-        """Each one's share of the variation inside cells: what is lost when it is replaced by its cell's mean."""
+    def _shares(self) -> dict[tuple[str, str], float]:
+        """By role and name, the share of the variation inside cells: what is lost when it takes its cell's mean."""
         sample, n_position = self.sample, self.field.model.columns.n_position
-        parts = {"position": list(range(n_position))} | {
-            name: [c for _, own in each for c in own] for name, each in self.used.items()
-        }
+        parts = {("position", "position"): list(range(n_position))}
+        parts |= {("covariate", name): [c for _, own in each for c in own] for name, each in self.used.items()}
         copies = [
             np.where(np.isin(np.arange(sample.points.shape[1]), own), sample.flat, sample.points)
             for own in parts.values()
         ]
         pasts = [sample.past] * (len(copies) + 1)
         if self.field.record:
-            parts["history"], copies, pasts = [], [*copies, sample.points], [*pasts, sample.flat_past]
+            parts["history", "history"] = []
+            copies, pasts = [*copies, sample.points], [*pasts, sample.flat_past]
         means = self._ask(np.vstack([sample.points, *copies]), np.vstack(pasts))[""]
         details = (means[0] - means[1:]).reshape(len(parts), -1)
         shares = (details @ details.sum(axis=0)).clip(min=0)
         return dict(zip(parts, shares / (shares.sum() or np.nan), strict=True))
 
-    def _length(self, column: int) -> float:
-        model = self.field.model
-        lengths = np.array([length_scale(member.process.kernel, column) for member in model.members])
-        return (
-            float(1 / (model.shares @ (1 / lengths) or 1e-300) / model.scaling.factor[column])
-            if np.isfinite(lengths).any()
-            else np.inf
-        )
+    def _length(self, kernel: Kernel, column: int) -> float:
+        return length_scale(kernel, column) / float(self.field.model.scaling.factor[column])
 
     def table(self, distance_unit: float) -> pd.DataFrame:
         """`distance_unit` is the length of one unit of position, in those that the user is told."""
-        model, shares = self.field.model, self._shares()
-        rows: dict[str, dict[str, object]] = {
-            "position": {
-                "role": "position",
-                "share": shares["position"],
-                "length_scale": self._length(0) * distance_unit,
-            }
-        }
+        prior, shares = self.field.model.prior, self._shares()
+        kernel = prior.structure.kernel
+        rows: list[dict[str, object]] = [
+            {"name": "position", "role": "position", "length_scale": self._length(kernel, 0) * distance_unit}
+        ]
         for name in dict.fromkeys([*(feature.name for feature in self.offered.features), *self.used]):
-            row: dict[str, object] = {
-                "role": "covariate",
-                "share": shares.get(name, 0.0),
-                "acts": _acts([each for each, _ in self.used.get(name, [])]),
-            }
+            features = [each for each, _ in self.used.get(name, [])]
+            row: dict[str, object] = {"name": name, "role": "covariate", "share": 0.0, "acts": _acts(features)}
             if name in self.slopes:
-                row |= dict(
-                    zip(("slope", "slope_std"), self.slopes[name], strict=True),
-                    length_scale=self._length(self.used[name][0][1][0]),
-                )
+                row["slope"], row["slope_std"] = self.slopes[name]
+                row["length_scale"] = self._length(kernel, self.used[name][0][1][0])
             elif name not in self.used:
                 row["slope"] = 0.0
-            rows[name] = row
-        if "history" in shares and model.history:
-            length = model.history.length / model.scaling.factor[0] * distance_unit
-            rows["history"] = {"role": "history", "share": shares["history"], "length_scale": length}
-        for name, row in self._sources().items():
-            rows[f"{name} (source)" if name in rows else name] = row
-        return pd.DataFrame(list(rows.values()), pd.Index(rows, name="name"), COLUMNS)
+            rows.append(row)
+        if self.field.record:
+            tapers = [self._length(each.kernel, 0) for each in prior.components if isinstance(each, Patterns)]
+            rows.append({"name": "history", "role": "history", "length_scale": distance_unit * [np.nan, *tapers][-1]})
+        for row in rows:
+            row["share"] = shares.get((str(row["role"]), str(row["name"])), 0.0)
+        rows += [*self._sources(), *self._memories()]
+        # A covariate keeps the name that its user gave it, and any other row with that name makes way.
+        taken = {row["name"] for row in rows if row["role"] == "covariate"}
+        for row in (row for row in rows if row["role"] != "covariate"):
+            row["name"] = f"{row['name']} ({row['role']})" if row["name"] in taken else row["name"]
+            taken.add(row["name"])
+        return pd.DataFrame(rows, columns=["name", *COLUMNS]).set_index("name")
 
-    def _sources(self) -> dict[str, dict[str, object]]:
+    def _memories(self) -> list[dict[str, object]]:
+        prior = self.field.model.prior
+        time_scales = (np.inf, prior.memory.persistence, prior.memory.period or np.nan, 0.0)
+        return [
+            {"name": name, "role": "memory", "share": share, "time_scale": time_scale}
+            for name, share, time_scale in zip(MEMORIES, prior.structure.shares, time_scales, strict=True)
+            if prior.remembers
+        ]
+
+    def _sources(self) -> list[dict[str, object]]:
         model, residuals, found = self.field.model, self.field.residuals, self._ask(self.sample.points)
         observed = residuals.observations
-        rows: dict[str, dict[str, object]] = {}
+        rows: list[dict[str, object]] = []
+        own_effect = sum(each.variance for each in model.prior.components if isinstance(each, OwnEffect))
         # Errors are learned behind the link, and told in the values' own units.
         link = model.link
         slope = 1.0 if type(link) is Censored else link.slope(link.inverse(link.inside(observed.values)))
@@ -180,27 +187,28 @@ class Explanation:
             own = (observed.source == number)[:, None] & np.isfinite(residuals.standard)
             if not own.any():
                 continue
-            without = replace(
-                self.field, residuals=replace(residuals, standard=np.where(own, np.nan, residuals.standard))
+            without = self.field.changed(
+                residuals=replace(residuals, standard=np.where(own, np.nan, residuals.standard))
             )
-            without.__dict__["layout"] = self.field.layout
             alone = np.count_nonzero(own) == np.isfinite(residuals.standard).sum()
             wider = np.inf if alone else np.nanmean(self._ask(self.sample.points, field=without)["_std"] ** 2)
-            learned = model.shares @ model.learned_noise(number)
+            learned = model.prior.noise(number) + source.stations * own_effect
             noise = (residuals.variance + learned * observed.nugget[:, None]) * (residuals.scale * slope) ** 2
             suffix = bias_suffixes(model).get(number)
             bias = np.nanmean(found[suffix]) if suffix else 0.0
-            gain = model.shares @ [member.gains[number] for member in model.members]
+            gain = model.prior.gains[number]
             if source.corrected:
                 said, truth = (each[own.any(axis=1)] for each in (observed.past, observed.past_truth))
                 bias, gain = bias + np.mean(said - truth, dtype=np.float64), gain * _gain(said, truth)
-            rows[source.name] = {
+            row: dict[str, object] = {
+                "name": source.name,
                 "role": "stations" if source.stations else "source",
                 "bias": float(bias),
                 "gain": float(gain),
                 "noise": float(np.sqrt(noise[own].mean())),
                 "worth": float(np.clip(1 - np.nanmean(found["_std"] ** 2) / (wider or np.inf), 0, 1)),
             }
+            rows.append(row)
         return rows
 
 

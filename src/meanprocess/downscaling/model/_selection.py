@@ -15,10 +15,9 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from meanprocess._types import Array, Indices
-from meanprocess.downscaling._learning import Patch
-from meanprocess.downscaling._observations import alike_columns
-from meanprocess.downscaling._tiles import evenly, members
-from meanprocess.downscaling._units import Columns, Feature, Scaling, cell_means
+from meanprocess.downscaling._groups import alike_columns, evenly, members
+from meanprocess.downscaling.model._patches import Patch
+from meanprocess.downscaling.model._units import Columns, Feature, Scaling, cell_means
 from meanprocess.embeddings import Embeddings, choose_landmarks, inner
 from meanprocess.errors import listing, warn
 from meanprocess.kernels import Gaussian, Kernel, Matern12, Matern32
@@ -194,7 +193,7 @@ def _values(patches: Sequence[Patch]) -> Array:
 
 
 def _means(patches: Sequence[Patch], change: Callable[[Array], Array]) -> Array:
-    return np.nan_to_num(np.vstack([cell_means(units.weights, change(units.points)) for units, _ in patches]))
+    return np.nan_to_num(np.vstack([cell_means(units.weights, change(units.points)) for units, *_ in patches]))
 
 
 def _terms(patches: Sequence[Patch], scaling: Scaling) -> list[_Terms]:

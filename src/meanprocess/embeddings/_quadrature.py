@@ -1,4 +1,4 @@
-"""A few weighted points that stand in for a bag of many."""
+"""Quadrature points: a few weighted points that stand for a bag of many."""
 
 from collections.abc import Iterator
 
@@ -28,7 +28,7 @@ def halvings(points: Array, mass: Array, groups: Indices) -> Iterator[tuple[Indi
         groups = (np.cumsum(np.bincount(halves) > 0) - 1)[halves]
 
 
-class StandIns:
+class Quadrature:
     """Each bag as the centroids of its 1, 2, 4, ... parts.
 
     Centroids keep a bag's mean exactly, so a linear kernel loses nothing and a smooth one only curvature.

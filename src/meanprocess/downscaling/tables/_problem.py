@@ -12,13 +12,20 @@ from scipy import sparse
 
 from meanprocess._types import Array, Indices
 from meanprocess.columns import Encoder, as_frame
-from meanprocess.downscaling._domain import InMemory
-from meanprocess.downscaling._fit import Problem, Scene
+from meanprocess.downscaling._groups import spacing
 from meanprocess.downscaling._mediation import Mediator, warn_of_shift
-from meanprocess.downscaling._observations import Observations, Source, checked_values, without_wild
 from meanprocess.downscaling._options import MOST_CLASSES, checked_bounds, checked_kind, is_learned
-from meanprocess.downscaling._tiles import spacing
-from meanprocess.downscaling._units import Columns, Feature, Units
+from meanprocess.downscaling._problem import Problem, Scene
+from meanprocess.downscaling.model import (
+    Columns,
+    Feature,
+    Observations,
+    Source,
+    Units,
+    checked_values,
+    with_outliers_named,
+)
+from meanprocess.downscaling.tiling import InMemory
 from meanprocess.errors import InputError, listing, unknown, warn
 
 MOST_ROWS, MOST_BAGS, MOST_COLUMNS = 20_000_000, 200_000, 300
@@ -169,7 +176,9 @@ def read_table_problem(
     observed = Observations.of(values, error, kind, domain.survey.mass, domain.survey.centres)
     if observed.seen.sum() == 1:
         warn("Only one bag has a value, which says nothing about variation: the result is flat, and so is its spread.")
-    observed = replace(observed if kind == "count" else without_wild(observed, "z", names), nugget=np.ones(len(values)))
+    observed = replace(
+        observed if kind == "count" else with_outliers_named(observed, "z", names), nugget=np.ones(len(values))
+    )
     linking = None
     if table.mediator is not None:
         filled = domain.survey.mass > 0

@@ -17,13 +17,12 @@ from sklearn.base import BaseEstimator
 from meanprocess._threads import threads
 from meanprocess._types import Array, Indices, Seed
 from meanprocess.columns import as_frame
-from meanprocess.downscaling._domain import InMemory
-from meanprocess.downscaling._driver import WholeField
 from meanprocess.downscaling._fit import fit
 from meanprocess.downscaling._options import Request, checked_method
-from meanprocess.downscaling._questions import Values, collected, covariance_root, feature_sets, loose
-from meanprocess.downscaling._tables import TableProblem, read_table_problem
-from meanprocess.downscaling._units import Units, normalised
+from meanprocess.downscaling.field import Values, WholeField, collected, covariance_root, feature_sets, loose
+from meanprocess.downscaling.model import Units, normalised
+from meanprocess.downscaling.tables._problem import TableProblem, read_table_problem
+from meanprocess.downscaling.tiling import InMemory
 from meanprocess.errors import InputError
 from meanprocess.kernels import Kernel
 
@@ -233,7 +232,7 @@ class _FittedTable:
     def _values(self, request: Request, onto: InMemory | None = None, homes: Indices | None = None) -> dict[str, Array]:
         request = replace(request, extrapolate=onto is not None)
         chunks = self.field.chunks(sum(request.outputs.values()), onto, homes)
-        pieces = self.field.ask(Values(request, np.empty((0, 1))), chunks, onto)
+        pieces = self.field.ask(Values(request), chunks, onto)
         return {key: each[:, 0] for key, each in collected(pieces, len((onto or self).units)).items()}
 
     def outputs(self, points: Array, twins: _Twins, request: Request) -> dict[str, Array]:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from meanprocess._types import Array, Indices, Matrix
-from meanprocess.embeddings import Embeddings, StandIns
+from meanprocess._types import Array, Indices, Mask, Matrix
+from meanprocess.embeddings import Embeddings, Quadrature
 
 CELLS_PER_UNIT = 10
 
@@ -102,7 +102,7 @@ class Units:
         if len(parts) == 1:
             return parts[0]
         dates = max(part.past.shape[1] for part in parts)
-        pasts = [part.past if part.past.shape[1] else np.full((len(part), dates), np.nan, np.float32) for part in parts]
+        pasts = [part.past if part.past.shape[1] else np.full((len(part), dates), np.nan) for part in parts]
         points, home, index, size = (
             np.concatenate([getattr(part, key) for part in parts]) for key in ("points", "home", "index", "size")
         )
@@ -143,12 +143,21 @@ class Units:
         mass = sparse.csr_array((entries.data, (cells[entries.row], entries.col)), (n_cells, len(self)))
         return replace(self, mass=mass, home=np.append(cells, -1)[self.home])
 
+    def only(self, cells: Mask) -> Units:
+        """The same units, counted in these cells alone, which keep their numbers."""
+        mass = sparse.csr_array(sparse.diags_array(cells.astype(np.float64)) @ self.mass)
+        mass.eliminate_zeros()
+        return replace(self, mass=mass)
+
+    def without_past(self) -> Units:
+        return replace(self, past=self.past[:, :0])
+
     def condensed(self, columns: Columns, depth: int) -> Units:
-        """Each cell as up to 2^`depth` stand-ins, which are light enough to be carried along."""
+        """Each cell as up to 2^`depth` quadrature points, which are light enough to be carried along."""
         scaling, cells = Scaling.of([self], columns, 0.0), self.filled
         if not cells.size:
             return self.take(cells)
-        bags = StandIns(scaling(self), self.weights[cells], depth, scaling.metric).take(np.arange(cells.size), depth)
+        bags = Quadrature(scaling(self), self.weights[cells], depth, scaling.metric).take(np.arange(cells.size), depth)
         return Units.of_bags(replace(bags, points=scaling.undo(bags.points)), cells, self.mass.shape[0])
 
     @classmethod
@@ -229,7 +238,7 @@ class Scaling:
 
     @property
     def metric(self) -> Array:
-        """How much each column counts in cutting a cell into stand-ins: all covariates together as much as position."""
+        """How much each column counts in cutting a cell into quadrature points: all covariates as much as position."""
         n_position = self.columns.n_position
         place, rest = np.linalg.norm(self.within[:n_position]), np.linalg.norm(self.within[n_position:])
         metric = np.ones(self.within.size)

@@ -10,8 +10,9 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from meanprocess._types import Array, Indices, Mask, Matrix
-from meanprocess.downscaling._observations import alike_columns
-from meanprocess.downscaling._units import normalised
+from meanprocess.downscaling._groups import alike_columns
+from meanprocess.downscaling.model import normalised
+from meanprocess.downscaling.solve import Newton
 from meanprocess.process import Censored, Link
 
 # So far out that every link gives its bound exactly.
@@ -35,30 +36,6 @@ def contradictions(shared: Matrix, values: Array, exact: Mask) -> Indices:
             allowed = 1e-3 * np.nanstd(values[:, slices], axis=0) + 1e-6 * np.abs(wanted).max(axis=0)
             clashing[cells] |= (missed > allowed).any(axis=1)
     return np.flatnonzero(clashing)
-
-
-class Newton:
-    """Damped Newton steps that bring cells' means of g(f) to their `goal`. `radius` is a first limit on a step in f."""
-
-    def __init__(self, link: Link, goal: Array, radius: Array) -> None:
-        self.link, self.goal, self.radius = link, goal, np.broadcast_to(radius, goal.shape)
-        self._last: Array = np.zeros(goal.shape)
-
-    def __call__(self, reached: Array, smooth: bool) -> tuple[Array, Array]:
-        """The miss to make up, and the damping to add to the slope."""
-        miss, low, high = self.goal - reached, self.link.low, self.link.high
-        if smooth:
-            # Towards a bound the mean falls exponentially, so the miss is measured in logs.
-            gaps = [(np.abs(self.goal - end), np.abs(reached - end)) for end in (low, high) if np.isfinite(end)]
-            gaps = [(wanted.clip(min=1e-100), found.clip(min=1e-100)) for wanted, found in gaps]
-            distance = sum(np.abs(np.log(wanted / found)) for wanted, found in gaps)
-            miss = np.sign(miss) * distance / sum(1 / found for _, found in gaps)
-        turn = np.sign(miss) * np.sign(self._last)
-        self.radius, self._last = self.radius * np.where(turn < 0, 0.5, np.where(turn > 0, 1.5, 1)), miss
-        return miss, np.abs(miss) / self.radius + 1e-200
-
-    def keep(self, fields: Mask) -> None:
-        self.goal, self.radius, self._last = (each[:, fields] for each in (self.goal, self.radius, self._last))
 
 
 class Constraint:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -11,20 +11,21 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from meanprocess._types import Array, Indices, Mask, Matrix
-from meanprocess.downscaling._amounts import Shares, summarise
-from meanprocess.downscaling._domain import InMemory
-from meanprocess.downscaling._driver import Part, WholeField
-from meanprocess.downscaling._errors import Draws
-from meanprocess.downscaling._field import Estimate
-from meanprocess.downscaling._model import Model
+from meanprocess._types import Array, Indices, Matrix
 from meanprocess.downscaling._options import Request
-from meanprocess.downscaling._units import Columns, Units, normalised
+from meanprocess.downscaling.field._amounts import Shares, summarise
+from meanprocess.downscaling.field._draws import Draws
+from meanprocess.downscaling.field._field import Estimate
+from meanprocess.downscaling.field._whole import Part, WholeField
+from meanprocess.downscaling.model import Model, Sites, Units, normalised
+from meanprocess.downscaling.tiling import InMemory
 from meanprocess.kernels import FEATURE_COUNT
 
 # A covariance is the mean over up to so many sets of random features, as long as each has about this many units.
 _MOST_FEATURE_SETS, _UNITS_A_COVARIANCE = 8, 60_000
 _NUMBERS_AT_ONCE, _CELLS_A_CHUNK = 2**26, 4000
+# A site is a station's own within this share of a fine unit's width.
+_SAME_PLACE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ def bias_suffixes(model: Model) -> dict[int, str]:
 
 def _shares(part: Part, request: Request) -> Shares:
     amounts = part.field.residuals.observations.amounts
-    amounts = np.where(False if part.kept is None else part.kept[:, None], amounts, np.nan)
+    amounts = np.where(False if part.chunk.kept is None else part.chunk.kept[:, None], amounts, np.nan)
     return Shares(part.units.mass, part.units.size, amounts, request)
 
 
@@ -51,24 +52,23 @@ def _finished(part: Part, estimate: Estimate, request: Request) -> dict[str, Arr
     if request.kind == "mean":
         return summarise(estimate, request)
     shares = _shares(part, request)
-    return shares.totals(estimate) if request.kind == "total" else shares.counts(estimate, part.rows)
+    return shares.totals(estimate) if request.kind == "total" else shares.counts(estimate, part.chunk.rows)
 
 
 @dataclass(frozen=True, eq=False)
 class Values:
-    """All that was requested, for a chunk's own units. `persistence` has a column for every slice of the problem."""
+    """All that was requested, for a chunk's own units."""
 
     request: Request
-    persistence: Array
-    advance: Callable[[int], None] | None = None
+    advance: Callable[[float], None] | None = None
 
     def __call__(self, part: Part) -> Piece:
         request, units, model = self.request, part.units, part.field.model
-        draws = Draws(request.draws, request.seed, part.slices, self.persistence[:, part.slices])
-        estimate = part.field.estimate(units, part.kept, draws if request.draws else None, self.advance)
+        draws = Draws(request.draws, request.seed, model, part.slices, part.field.residuals.timeline)
+        estimate = part.field.estimate(units, part.chunk.kept, draws if request.draws else None, self.advance)
         extras = {"_weights": units.size[:, None], "_unsupported": estimate.unsupported[:, None]}
         observed = part.field.residuals.observations
-        biases = dict(zip(model.members[0].biased, estimate.biases, strict=True))
+        biases = dict(zip(model.prior.biased, np.moveaxis(estimate.biases, -1, 0), strict=True))
         for number, suffix in bias_suffixes(model).items():
             rows = np.flatnonzero((observed.source == number) & model.sources[number].corrected)
             usual = (observed.past[rows] - observed.past_truth[rows]).mean(axis=1) if rows.size else np.empty(0)
@@ -83,52 +83,6 @@ class Values:
 
 
 @dataclass(frozen=True, eq=False)
-class Sites:
-    """Places in a map. Each has the `index` of the unit that it lies in, or −1, and the `cells` that it lies in.
-
-    One that lies in no unit takes the nearest within `reach`. `covariates` has any values of their own, by name.
-    """
-
-    places: Array
-    index: Indices
-    cells: Matrix
-    reach: float
-    covariates: dict[str, Array]
-
-    def match(self, rows: Indices, units: Units, among: Mask | None = None) -> tuple[Indices, Indices, Array]:
-        """The sites in these rows, each one's unit, and how far off that is."""
-        sites = np.flatnonzero(np.diff(sparse.csr_array(self.cells[:, rows]).indptr))
-        usable = np.arange(len(units)) if among is None else np.flatnonzero(among)
-        if not (sites.size and usable.size):
-            return sites[:0], sites[:0], np.empty(0)
-        usable = usable[np.argsort(units.index[usable])]
-        found = usable[np.searchsorted(units.index[usable], self.index[sites]).clip(max=usable.size - 1)]
-        distance, astray = np.zeros(sites.size), units.index[found] != self.index[sites]
-        if astray.any():
-            distance[astray], nearest = KDTree(units.points[usable, : self.places.shape[1]]).query(
-                self.places[sites[astray]]
-            )
-            found[astray] = usable[nearest]
-        near = ~astray | (distance <= self.reach)
-        return sites[near], found[near], (distance + astray * 1e-300)[near]
-
-    def with_own_covariates(self, sites: Indices, points: Array, columns: Columns) -> Array:
-        points = points.copy()
-        for feature, group in zip(columns.features, columns.groups, strict=True):
-            if feature.role == "covariate" and feature.name in self.covariates:
-                own = self.covariates[feature.name][sites]
-                points[:, group] = np.where(np.isnan(own), points[:, group], own)
-        return points
-
-
-def nearest_of(parts: Sequence[tuple[Indices, Array]]) -> Indices:
-    """Among the matches that several chunks found, given as sites and distances, the place of each site's best."""
-    sites, distance = map(np.concatenate, zip(*parts, strict=True))
-    order = np.lexsort([distance, sites])
-    return order[np.unique(sites[order], return_index=True)[1]]
-
-
-@dataclass(frozen=True, eq=False)
 class AtSites:
     """The map's own values at some sites. With `readings`, the spread is that of what a station there would read."""
 
@@ -137,23 +91,30 @@ class AtSites:
     readings: bool
 
     def __call__(self, part: Part) -> tuple[Indices, Array, dict[str, Array]]:
-        field, model = part.field, part.field.model
-        sites, found, distance = self.sites.match(part.rows, part.units, part.own)
-        estimate = field.estimate(part.units, part.kept)
+        field, (sites, found, distance) = part.field, self.sites.match(part.chunk.rows, part.units, part.own)
         if self.request.kind != "mean" or not sites.size:
-            return sites, distance, {key: each[found] for key, each in _finished(part, estimate, self.request).items()}
-        latent, std = estimate.latent[found], estimate.latent_std[found]
-        if self.sites.covariates:
-            plain = part.units.take(found)
-            own = replace(plain, points=self.sites.with_own_covariates(sites, plain.points, model.columns))
-            before, after = field.estimate(plain), field.estimate(own)
-            latent = latent + after.latent - before.latent
-            std = std * np.divide(
-                after.latent_std, before.latent_std, out=np.ones_like(std), where=before.latent_std > 0
-            )
-        if self.readings:
-            std = np.hypot(std, field.residuals.scale * np.sqrt(model.reading_variance))
-        return sites, distance, summarise(replace(estimate, latent=latent, latent_std=std), self.request)
+            outputs = _finished(part, field.estimate(part.units, part.chunk.kept), self.request)
+            return sites, distance, {key: each[found] for key, each in outputs.items()}
+        plain, unbound = part.units.take(found), np.zeros(part.chunk.rows.size, bool)
+        own = replace(plain, points=self.sites.with_own_covariates(sites, plain.points, field.model.columns))
+        estimate = field.estimate(own, unbound, stations=self._stations(part, sites) if self.readings else None)
+        if field.conservation(part.units, part.chunk.kept).exact.any():
+            # Reproducing the cells moves each unit a little, and a site moves with its unit.
+            whole = field.estimate(part.units, part.chunk.kept)
+            free = field.estimate(plain, unbound) if self.readings or self.sites.covariates else estimate
+            variance = whole.latent_std[found] ** 2 + (estimate.latent_std**2 - free.latent_std**2)
+            latent = whole.latent[found] + (estimate.latent - free.latent)
+            estimate = replace(estimate, latent=latent, latent_std=np.sqrt(variance.clip(min=0)))
+        return sites, distance, summarise(estimate, self.request)
+
+    def _stations(self, part: Part, sites: Indices) -> Indices:
+        """The row of the station that stands at each site, or −1."""
+        observed = part.field.residuals.observations
+        rows = np.flatnonzero(observed.unit >= 0)
+        if not rows.size:
+            return np.full(sites.size, -1)
+        distance, nearest = KDTree(observed.centres[rows]).query(self.sites.places[sites])
+        return np.where(distance <= _SAME_PLACE * self.sites.reach, rows[nearest], -1)
 
 
 class Sums(NamedTuple):
@@ -182,14 +143,16 @@ class OverRegions:
         units, kind = part.units, self.request.kind
         shares = sparse.csr_array(self.shares(units.index))
         regions = np.flatnonzero(np.diff(shares.indptr))
-        shares, estimate = shares[regions], part.field.estimate(units, part.kept)
+        shares, estimate = shares[regions], part.field.estimate(units, part.chunk.kept)
         values = _finished(part, estimate, self.request)["_rate" * self.rates][..., 0]
         weights, summed = sparse.csr_array(shares * (part.own * units.size)), kind != "mean" and not self.rates
         counted, known = sparse.csr_array(shares * part.own) if summed else weights, np.isfinite(values)
         variance: Array = np.zeros((regions.size, values.shape[1]))
         if kind == "count" and summed:
             weights, variance = self._allocation(part, shares, np.nan_to_num(estimate.mean()[:, 0]))
-        roots = [part.field.covariance_root(units, part.kept, estimate, weights, seed) for seed in range(self.n_sets)]
+        roots = [
+            part.field.covariance_root(units, part.chunk.kept, estimate, weights, seed) for seed in range(self.n_sets)
+        ]
         root = np.concatenate(roots, axis=2) / np.float32(np.sqrt(self.n_sets))
         return Sums(regions, counted @ np.where(known, values, 0), counted @ (known * 1.0), root, variance)
 
@@ -226,8 +189,8 @@ def loose(field: WholeField, points: Array, home: Indices, past: Array | None = 
 
 def _root(weights: Matrix, n_sets: int, part: Part) -> Array:
     own = sparse.csr_array(weights[:, part.units.index] * part.own)
-    estimate = part.field.estimate(part.units, part.kept)
-    roots = [part.field.covariance_root(part.units, part.kept, estimate, own, seed) for seed in range(n_sets)]
+    estimate = part.field.estimate(part.units, part.chunk.kept)
+    roots = [part.field.covariance_root(part.units, part.chunk.kept, estimate, own, seed) for seed in range(n_sets)]
     return np.concatenate(roots, axis=2) / np.float32(np.sqrt(n_sets))
 
 

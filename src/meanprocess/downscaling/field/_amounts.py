@@ -5,8 +5,8 @@ from scipy import sparse, stats
 from scipy.special import ndtri, owens_t
 
 from meanprocess._types import Array, Indices, Mask, Matrix
-from meanprocess.downscaling._field import Estimate
 from meanprocess.downscaling._options import Request
+from meanprocess.downscaling.field._field import Estimate
 
 
 def summarise(estimate: Estimate, request: Request) -> dict[str, Array]:

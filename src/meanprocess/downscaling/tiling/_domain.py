@@ -13,8 +13,8 @@ from scipy import sparse
 
 from meanprocess._threads import thread_map, threads
 from meanprocess._types import Array, Indices, Mask, Matrix
-from meanprocess.downscaling._tiles import compact_groups, members
-from meanprocess.downscaling._units import Columns, Feature, Units
+from meanprocess.downscaling._groups import compact_groups, runs
+from meanprocess.downscaling.model import Columns, Feature, Units
 from meanprocess.errors import MeanprocessWarning, warn
 
 Result = TypeVar("Result")
@@ -103,12 +103,6 @@ def sharing(mass: Matrix) -> Matrix:
     """How much mass each pair of cells has in common. It adds up over any division of the units."""
     total = mass.sum(axis=0)
     return sparse.csr_array(mass @ (mass / np.where(total > 0, total, 1)).T)
-
-
-def runs(load: Array, budget: float) -> list[Indices]:
-    """Cut a sequence into runs of about equal load, none much over the budget."""
-    share = load.sum() / np.ceil(load.sum() / budget) if load.any() else 1.0
-    return [run for run in members(((np.cumsum(load) - load / 2) // share).astype(np.intp)) if run.size]
 
 
 def gather(

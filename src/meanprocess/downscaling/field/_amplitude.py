@@ -1,0 +1,152 @@
+"""The one rule for the spread: the variance has a factor that is itself uncertain.
+
+A stationary process is as unsure on a plain as in the mountains. So the factor a has a scaled inverse-χ² prior, which
+the squared standardised leave-one-out residuals e² nearby update, with weights w that fall off with distance:
+
+    a = (ν a₀ + Σ w e²) / (ν + Σ w)
+
+The rule is applied in a wide window at the one step, then in a narrow one at the other steps, and then in the narrow
+one at the step, each giving the next its a₀. The marginals are Student's t. Every constant of the spread is here, and
+`benchmarks/downscaling_spread.py` chooses them by leaving fields out.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from meanprocess._types import Array, Indices, Mask
+from meanprocess.downscaling.solve import LeaveOneOut
+
+
+class Constants(NamedTuple):
+    """
+    Parameters
+    ----------
+    wide, narrow, close
+        The windows' widths, in distances between rows. The last is that in which detail is measured.
+    wide_prior, narrow_prior, lasting_prior
+        ν, in each of the three updates.
+    steps
+        How many independent residuals a row's whole record counts as, at most.
+    flat, busy, half
+        Inside a cell, a is multiplied by `flat` where the mean has no detail, and by `busy` where it has much. It is
+        half way where the detail's variance is `half` times the error's.
+    degrees, degrees_a_row
+        Student's t has the first, and the second for each residual in the narrow window, as they are correlated.
+    unsupported
+        Where a unit has no support, it may miss its estimate by this many times the spread of the values.
+    """
+
+    wide: float = 3.0
+    narrow: float = 1.06
+    close: float = 0.53
+    wide_prior: float = 1.0
+    narrow_prior: float = 0.5
+    lasting_prior: float = 4.0
+    steps: float = 20.0
+    flat: float = 0.4
+    busy: float = 1.6
+    half: float = 1.0
+    degrees: float = 5.0
+    degrees_a_row: float = 0.3
+    unsupported: float = 2.0
+
+
+SPREAD = Constants()
+
+
+class Neighbourhood(NamedTuple):
+    """The rows' `places`, and each one's distance to its next rows."""
+
+    places: Array
+    widths: Array
+
+    def distances(self, x: Array) -> Array:
+        """Squared, in each row's width, of shape (n_points, n_rows). With no position, all rows are everywhere."""
+        if not self.places.shape[1]:
+            return np.zeros((1, len(self.places)), np.float32)
+        rows, points = self.places - self.places[0], x[:, : self.places.shape[1]] - self.places[0]
+        left = np.column_stack([-2 * points, np.sum(points**2, axis=1), np.ones(len(x))])
+        right = np.column_stack([rows, np.ones(len(rows)), np.sum(rows**2, axis=1)]) / self.widths[:, None] ** 2
+        return np.asarray(left @ right.T, np.float32)
+
+    def wide_amplitude(self, errors: LeaveOneOut) -> Array:
+        """The first update, by row and slice."""
+        near = _window(self.distances(self.places), SPREAD.wide)
+        amplitude = _updated(1.0, SPREAD.wide_prior, near @ (errors.weights * errors.squares), near @ errors.weights)
+        return np.broadcast_to(amplitude, errors.weights.shape)
+
+
+def _window(distances: Array, width: float) -> Array:
+    """(1 + d²/16w²)⁻⁸ is nearly Gaussian, but costs less, and never underflows."""
+    window = distances * np.float32(1 / (16 * width**2))
+    window += 1
+    np.reciprocal(np.minimum(window, np.float32(1e4), out=window), out=window)
+    for _ in range(3):
+        window *= window
+    return window
+
+
+def _updated(prior: Array | float, strength: float, squares: Array, weights: Array) -> Array:
+    return np.asarray((strength * prior + squares) / (strength + weights))
+
+
+class Texture(NamedTuple):
+    """By row and slice: whether it is `seen`, whether it is an exact mean of `several` units, the variance of the
+    posterior mean inside it, and its value."""
+
+    seen: Array | Mask
+    several: Array | Mask
+    detail: Array
+    values: Array
+
+
+class Amplitude:
+    """a, for the `wanted` slices of a tile. With a `texture`, a₀ also follows the detail that the mean has in cells."""
+
+    def __init__(self, near: Neighbourhood, errors: LeaveOneOut, wanted: Indices, texture: Texture | None) -> None:
+        self._near, (squares, weights) = near, errors
+        prior = near.wide_amplitude(errors)
+        if squares.shape[1] > 1:
+            narrow, relative = _window(near.distances(near.places), SPREAD.narrow), weights * squares / prior
+            worth = min(1, SPREAD.steps / squares.shape[1])
+            others = [worth * narrow @ (each.sum(axis=1, keepdims=True) - each) for each in (relative, weights)]
+            prior = prior * _updated(1.0, SPREAD.lasting_prior, *others)
+        self._by_row = np.hstack([each[:, wanted] for each in (prior, weights * squares, weights)]).astype(np.float32)
+        self._texture = texture and np.hstack([(texture.seen * each)[:, wanted] for each in texture]).astype(np.float32)
+
+    def __call__(self, x: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """The variance times a, and the degrees of freedom."""
+        distances = self._near.distances(x)
+        narrow = _window(distances, SPREAD.narrow)
+        prior, squares, weights = np.hsplit(narrow @ self._by_row, 3)
+        variance = variance * _updated(prior / narrow.sum(axis=1, keepdims=True), SPREAD.narrow_prior, squares, weights)
+        if self._texture is not None:
+            variance *= _roughness(
+                Texture(*np.hsplit(_window(distances, SPREAD.close) @ self._texture, 4)), mean, variance
+            )
+        return variance, np.broadcast_to(SPREAD.degrees + SPREAD.degrees_a_row * weights.clip(max=50), variance.shape)
+
+
+def _roughness(sums: Texture, mean: Array, variance: Array) -> Array:
+    """Real fields are rough where their covariates are. That holds only inside a cell whose mean is known."""
+    total = sums.seen + 1e-6
+    detail = sums.detail / total + ((mean * sums.seen - sums.values) / total) ** 2
+    factor = SPREAD.flat + (SPREAD.busy - SPREAD.flat) * detail / (detail + SPREAD.half * variance + 1e-300)
+    return np.asarray(1 + sums.several / (sums.seen + 1e-3) * (factor - 1))
+
+
+def standard_quantiles(degrees: Array, levels: Array) -> Array:
+    """Those of Student's t with unit variance, along one more axis. They are nearly straight in 1 / `degrees`."""
+    inverse = np.linspace(0, 1 / 3, 41)
+    table = np.vstack([ndtri(levels), stdtrit(1 / inverse[1:, None], levels) * np.sqrt(1 - 2 * inverse[1:, None])])
+    return np.stack([np.interp(1 / degrees, inverse, column) for column in table.T], axis=-1)
+
+
+def amplitude_draws(degrees: Array, normal: Array) -> Array:
+    """√((ν − 2) / χ²), whose mean square is one, from standard normal values (Wilson and Hilferty 1931)."""
+    spread = 2 / (9 * degrees)
+    return np.asarray(np.sqrt((1 - 2 / degrees) / (1 - spread + np.sqrt(spread) * normal.clip(-2.8, None)) ** 3))

@@ -1,0 +1,171 @@
+"""The field over a domain of any size: any question is put to each chunk of it, in memory or on Dask."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from meanprocess._types import Indices, Mask
+from meanprocess.downscaling._groups import depth_for, evenly
+from meanprocess.downscaling.field._field import Field
+from meanprocess.downscaling.model import Model, Observations, Record, Residuals, Units
+from meanprocess.downscaling.tiling import (
+    COUNT_VIEW,
+    QUICK_VIEW,
+    USUAL_VIEW,
+    Chunk,
+    Chunker,
+    Domain,
+    Job,
+    Layout,
+    Reading,
+    compute,
+    defer,
+    tiled,
+    untiled,
+)
+
+Result = TypeVar("Result")
+
+# With no position, up to so many bags are solved for exactly. More are seen through landmarks.
+MOST_EXACT_BAGS = 150
+# How many quadrature points there may be in all: to solve for exactly, and to project onto landmarks.
+_EXACT_POINTS, _PROJECTED_POINTS = 2000, 200_000
+# A map is large if it has more cells and more fine units than these.
+_MANY_CELLS, _MANY_UNITS = 500, 100_000
+_WHOLE_DEPTH = 14
+
+
+class Part(NamedTuple):
+    """A `chunk`'s field in the `slices` with these numbers, and its units. Those not its `own` only fill kept cells."""
+
+    chunk: Chunk
+    field: Field
+    slices: Indices
+    units: Units
+    own: Mask
+
+
+class _Shared(NamedTuple):
+    model: Model
+    record: Record | None
+    wanted: Indices
+    slices: Indices
+    dtype: DTypeLike
+    question: Callable[[Part], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class WholeField:
+    """The model conditioned on all the `residuals`, whose slices have these `numbers`.
+
+    Questions are answered in the `wanted` places among them. The others still inform those.
+    """
+
+    model: Model
+    residuals: Residuals
+    domain: Domain
+    numbers: Indices
+    wanted: Indices
+    record: Record | None = None
+
+    @property
+    def slices(self) -> Indices:
+        return self.numbers[self.wanted]
+
+    @cached_property
+    def asked(self) -> Residuals:
+        return self.residuals.of_slices(self.wanted)
+
+    @property
+    def observations(self) -> Observations:
+        return self.asked.observations
+
+    @cached_property
+    def layout(self) -> Layout:
+        return self._layout_for(self.domain.survey.homed > 0)
+
+    def _layout_for(self, parents: Mask) -> Layout:
+        observed = self.residuals.observations
+        count = int(observed.seen.sum())
+        if self.model.published:
+            return untiled(observed.seen, _WHOLE_DEPTH)
+        if not self.model.columns.position:
+            return untiled(
+                observed.seen, depth_for(count, _EXACT_POINTS if count <= MOST_EXACT_BAGS else _PROJECTED_POINTS)
+            )
+        large = count > _MANY_CELLS and self.domain.survey.homed.sum() > _MANY_UNITS
+        return tiled(observed, parents, COUNT_VIEW if self.model.poisson else QUICK_VIEW if large else USUAL_VIEW)
+
+    def changed(self, **changes: Any) -> WholeField:
+        """With the same tiles."""
+        other = replace(self, **changes)
+        other.__dict__["layout"] = self.layout
+        return other
+
+    def of_slices(self, places: Indices) -> WholeField:
+        return self.changed(wanted=self.wanted[places])
+
+    def chunks(self, n_values: int, onto: Domain | None = None, homes: Indices | None = None) -> list[Chunk]:
+        """`n_values` are wanted for each unit and slice: of the units of the cells `homes`, or of all."""
+        parents, layout = (onto or self.domain).survey.homed > 0, self.layout
+        if (parents & (layout.tile_of < 0)).any():
+            layout = self._layout_for(parents | (layout.tile_of >= 0))
+        width = self.wanted.size * n_values + self.domain.n_past_dates + len(self.model.columns.features)
+        return Chunker(self.residuals.observations, self.domain.survey, layout).chunks(
+            width, onto.survey if onto else None, homes
+        )
+
+    def _jobs(self, chunks: Sequence[Chunk], onto: Domain | None) -> list[Job]:
+        features, past, jobs = self.model.columns.features, self.record is not None, []
+        for chunk in chunks:
+            asked = chunk.own | (False if chunk.kept is None else chunk.kept)
+            readings = [
+                self.domain.reading(chunk.rows, features, past and not onto, chunk.read | (asked & (onto is None)))
+            ]
+            if onto:
+                readings.append(onto.reading(chunk.rows, features, past, asked))
+            jobs.append(((chunk, self.residuals.take(chunk.rows)), readings))
+        return list(jobs)
+
+    def _shared(self, question: Callable[[Part], Any]) -> _Shared:
+        # Single precision halves the time of a large prediction, and changes it by a thousandth of its spread.
+        large = not self.model.published and self.domain.survey.homed.sum() > 10_000
+        return _Shared(self.model, self.record, self.wanted, self.slices, np.float32 if large else np.float64, question)
+
+    def ask(
+        self, question: Callable[[Part], Result], chunks: Sequence[Chunk], onto: Domain | None = None
+    ) -> Iterator[Result]:
+        """Each chunk's answer, now."""
+        lazy = self.domain.lazy or bool(onto and onto.lazy)
+        return compute(_answer, self._shared(question), self._jobs(chunks, onto), lazy)
+
+    def ask_later(
+        self, question: Callable[[Part], Any], chunks: Sequence[Chunk], onto: Domain | None = None
+    ) -> list[Any]:
+        """Each chunk's answer, as a delayed call."""
+        return defer(_answer, self._shared(question), self._jobs(chunks, onto))
+
+    def sample(self, count: int) -> Indices:
+        """The cells of a few tiles, from all over."""
+        tiles = np.unique(self.layout.tile_of[self.domain.survey.homed > 0])
+        return np.flatnonzero(np.isin(self.layout.tile_of, tiles[evenly(tiles.size, count)]))
+
+
+def _answer(shared: _Shared, task: tuple[Chunk, Residuals], fine: Reading, onto: Reading | None = None) -> Any:
+    (chunk, residuals), units = task, fine()
+    bags, carried = units.only(chunk.read).without_past(), residuals.observations.carried
+    if carried is not None:
+        bags = Units.joined([bags, carried.only(~chunk.read).without_past()])
+    field = Field(shared.model, residuals, chunk.layout, bags, shared.record, shared.wanted, shared.dtype)
+    del bags
+    units = onto() if onto else units
+    own = np.append(chunk.own, False)[units.home]
+    filling = own if chunk.kept is None else (units.mass.T @ chunk.kept.astype(np.float64) > 0) & (units.home >= 0)
+    wanted = np.flatnonzero(own | filling)
+    return shared.question(Part(chunk, field, shared.slices, units.take(wanted), own[wanted]))

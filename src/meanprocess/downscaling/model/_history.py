@@ -1,0 +1,172 @@
+"""Past fine fields give the prior a mean, and the `Patterns` that two of its components are made of.
+
+A row's patterns are its source's own past values where those are known. Conditioning then gives the conditional
+embedding of the fine field given the coarse one, which corrects the source's bias as it goes.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from meanprocess._types import Array, Indices, Mask
+from meanprocess.downscaling._groups import evenly
+from meanprocess.downscaling.model._observations import Observations
+from meanprocess.downscaling.model._units import Units, cell_means, normalised
+from meanprocess.linalg import DenseFactor
+
+# With fewer past dates than this, none can be held out, and their anomalies say too little.
+FEW_DATES = 8
+# A source whose past differs from the truth's by less than this share of the anomalies is exact.
+_AGREEMENT = 0.02
+
+
+class History(NamedTuple):
+    """What is learned of the past fields, in the values' units.
+
+    Parameters
+    ----------
+    seasonal
+        The prior variance of a harmonic of the day or the year, over that of the anomalies.
+    contrast, scale
+        The standard deviations of the usual field and of the anomalies. At zero, that pattern is not used.
+    lasting, passing
+        The variances of a unit's departure from its cell: of its mean over the dates, and about that mean.
+    """
+
+    seasonal: float = 0.1
+    contrast: float = 0.0
+    scale: float = 0.0
+    lasting: float = 0.0
+    passing: float = 0.0
+
+    def gap_variance(self, past: Array) -> Array:
+        """For each unit, the variance of what `filled` had to guess: all of its departure, if it was never seen.
+
+        From n of N dates, its mean is off by `passing` (1/n − 1/N), and its anomalies' loadings by as much again.
+        """
+        count = np.isfinite(past).sum(axis=1)
+        rare = 2 * self.passing * (1 / count.clip(min=1) - 1 / past.shape[1])
+        return np.where(count > 0, rare, self.lasting + self.passing)
+
+
+class Record(NamedTuple):
+    """The dates of the past fields, beside those of the slices.
+
+    Parameters
+    ----------
+    before, now : ndarray of shape (n_past_dates, n_harmonics) and (n_slices, n_harmonics)
+        The harmonics of the day and the year.
+    weather : bool
+        Whether the past fields are single dates, as the slices are, and no climatology's means.
+    level : ndarray of shape (n_past_dates,)
+        Each date's level, which is left out, so that a slice's own, however new, passes through unchanged.
+    """
+
+    before: Array
+    now: Array
+    weather: bool = True
+    level: Array = np.empty(0)
+
+    def of_slices(self, slices: Indices) -> Record:
+        return self._replace(now=self.now[slices])
+
+    def held_out(self, kept: Mask, held: Indices) -> Record:
+        """The record of the `kept` dates, with the `held` ones as its slices."""
+        return Record(self.before[kept], self.before[held], self.weather, self.level[kept])
+
+    def split(self, past: Array, history: History) -> tuple[Array, Array]:
+        """Each row's usual value in each slice; and its patterns: its mean, then its anomalies, each of unit size."""
+        centre, count = self.before.mean(axis=0), len(self.before)
+        harmonics, anomalies = self.before - centre, past - self.level
+        mean = anomalies.mean(axis=1, keepdims=True)
+        penalised = history.seasonal * harmonics.T
+        ridge = DenseFactor(penalised @ harmonics + np.eye(centre.size)).solve(penalised)
+        loads = anomalies @ ridge.T
+        anomalies -= mean + loads @ harmonics.T
+        freedom = max(count - 1 - np.trace(ridge @ harmonics), 1)
+        patterns = [mean / (history.contrast or np.inf), anomalies / (np.sqrt(freedom) * history.scale or np.inf)]
+        return mean + loads @ (self.now - centre).T, np.hstack(patterns)
+
+    def sized(self, observed: Observations, seasonal: float) -> History:
+        """A history with the sizes of these rows' patterns."""
+        rows = np.flatnonzero(observed.seen)
+        past = observed.past_truth[rows[evenly(rows.size, 2000)]]
+        patterns = self.split(past, History(seasonal, 1.0, 1.0))[1]
+        sizes = np.sqrt([np.mean(patterns[:, 0] ** 2), np.mean(np.sum(patterns[:, 1:] ** 2, axis=1))])
+        contrast, scale = np.where(sizes > 1e-10 * np.abs(past).max(), sizes, 0)
+        return History(seasonal, float(contrast), float(scale) * (len(self.before) >= FEW_DATES))
+
+
+def filled(past: Array, around: Array) -> Array:
+    """A unit's gaps, filled from the cell `around` it and its own usual departure from that."""
+    known = np.isfinite(past)
+    if known.all():
+        return past
+    count = known.sum(axis=1, keepdims=True).clip(min=1)
+    departure = np.where(known, past - around, 0)
+    usual = departure.sum(axis=1, keepdims=True) / count
+    # The dates that are left must carry the variance of all.
+    return np.asarray(around + usual + known * (departure - usual) * np.sqrt(past.shape[1] / count))
+
+
+def cell_pasts(units: Units) -> Array:
+    """Each cell's mean on each date, allowing for which of its units were in sight."""
+    weights, past = units.weights, units.past
+    means = cell_means(weights, past)
+    if np.isnan(past).any():
+        shares = normalised(units.mass.T)
+        for _pass in range(2):
+            departure = past - shares @ means
+            usual = np.nansum(departure, axis=1) / np.isfinite(departure).sum(axis=1).clip(min=1)
+            means = cell_means(weights, past - usual[:, None]) + (weights @ usual)[:, None]
+    return means
+
+
+def _completed(table: Array, centres: Array) -> Array:
+    """Fill the gaps in rows by dates with a row's mean, a date's mean, and what the nearest rows had beyond theirs."""
+    known = np.isfinite(table)
+    if known.all():
+        return table
+    placed, by_row = np.isfinite(centres).all(axis=1), np.zeros((len(table), 1))
+    for _ in range(5):
+        by_date = np.nansum(table - by_row, axis=0) / known.sum(axis=0).clip(min=1)
+        by_row = (np.nansum(table - by_date, axis=1) / known.sum(axis=1).clip(min=1))[:, None]
+    some, rest = np.flatnonzero(known.any(axis=1)), np.nan_to_num(table - by_row - by_date)
+    near = some[KDTree(centres[some]).query(centres[placed], np.arange(min(6, some.size)) + 1)[1]]
+    by_row[placed & ~known.any(axis=1)] = by_row[near[~known[placed].any(axis=1), 0]]
+    for _ in range(8):
+        rest[placed] = np.where(known[placed], rest[placed], sum(rest[each] for each in near.T) / near.shape[1])
+    return np.where(known, table, by_row + by_date + rest)
+
+
+def pasts(observed: Observations, cells: Array) -> tuple[Array, Array]:
+    """What every row said on each past date, and what was true there, with no gaps.
+
+    `observed.past` comes with what the sources said on the past dates, and `cells` with the `cell_pasts`, or NaN.
+    """
+    truth, has_units = _completed(cells, observed.centres), np.isfinite(cells).any(axis=1)
+    if (carried := observed.carried) is not None and carried.past.size:
+        sites = np.isfinite(carried.past).any(axis=1)
+        truth[carried.home[sites]] = filled(carried.past[sites], truth[carried.home[sites]])
+    said = truth.copy()
+    for source in np.unique(observed.source[np.isfinite(observed.past).any(axis=1)]):
+        rows = np.flatnonzero((observed.source == source) & has_units)
+        errors = (observed.past - truth)[rows]
+        if not (dates := np.flatnonzero(np.isfinite(errors).any(axis=0))).size:
+            continue
+        errors = _completed(errors[:, dates], observed.centres[rows])
+        contrast = np.std(truth[rows] - truth[rows].mean(axis=0))
+        if np.sqrt(np.mean(errors**2)) > _AGREEMENT * contrast:
+            # A date on which the source is silent borrows the error of another.
+            borrowed = np.arange(len(truth.T)) % dates.size
+            borrowed[dates] = np.arange(dates.size)
+            said[rows] = truth[rows] + errors[:, borrowed]
+    return said, truth
+
+
+def date_levels(observed: Observations) -> Array:
+    first = observed.seen & (observed.source == observed.source[observed.seen].min())
+    return np.asarray(observed.past[first].mean(axis=0))

@@ -1,0 +1,188 @@
+"""Learning each component's memories, by the evidence of a few rows over a few steps: Σₖ Gₖ ⊗ Tₖ, solved densely."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from meanprocess._types import Array, Indices
+from meanprocess.downscaling._groups import compact_groups, evenly, members
+from meanprocess.downscaling.model._components import Local, Rows
+from meanprocess.downscaling.model._memory import Levels, Memory, Shares, Timeline
+from meanprocess.downscaling.model._model import LEAST_VARIANCE, Model, Prior
+from meanprocess.downscaling.model._residuals import Residuals
+from meanprocess.linalg import DenseFactor
+from meanprocess.process import maximize, normal_evidence
+
+# A block takes the steps at these offsets, whose differences cover every short lag, and a few from all the record.
+_OFFSETS, _FAR_STEPS = np.array([0, 1, 2, 3, 5, 8, 9, 12, 16, 17, 24, 25, 33, 48]), 6
+_BLOCK_VALUES, _MOST_BLOCK_ROWS = 300, 100
+# More blocks are used where the memories shape the map, and not only its draws.
+_BLOCKS, _BLOCKS_WITH_GAPS = 3, 8
+_POOLINGS = (0.0, 0.5, 1.0)
+# The shares that are expected before any data are seen, and the prior standard deviations in logs: of each share and
+# time scale, and of a component's whole variance.
+_USUAL_SHARES, _SPREAD, _TOTAL_SPREAD = np.array([0.3, 0.25, 0.05, 0.4]), 1.5, 0.8
+# A memory that no component has this much of is not worth a state of its own.
+_LEAST_SHARES = np.array([0.02, 0.04, 0.06, 0.0])
+
+
+class Block(NamedTuple):
+    """Some `values`, each at one `step` of the `days`, with a Gram matrix for each set of components.
+
+    They were divided by a `scale`.
+    """
+
+    grams: Array
+    step: Indices
+    days: Array
+    values: Array
+    known: Array
+    scale: Array
+
+    def evidence(self, variances: Array, memory: Memory) -> tuple[float, Array, Array]:
+        """The log evidence, and its gradients in the log `variances` of shape (n_sets, 4) and the log time scales."""
+        correlations, pairs = memory.correlations(self.days), np.ix_(self.step, self.step)
+        by_set = np.tensordot(variances, correlations, 1)
+        covariance = sum(gram * each[pairs] for gram, each in zip(self.grams, by_set, strict=True))
+        evidence, _, slope = normal_evidence(DenseFactor(covariance + np.diag(self.known)), self.values[:, None], 1)
+        at_step = np.eye(self.days.size)[self.step]
+        terms = (at_step.T @ (self.grams * slope) @ at_step)[:, None] * correlations * variances[..., None, None]
+        lag = np.abs(self.days[:, None] - self.days)
+        by_time = [np.sum(terms[:, 1] * lag) / memory.persistence, np.sum(terms[:, 2] * lag) / memory.coherence]
+        return evidence, terms.sum(axis=(2, 3)), np.array(by_time)
+
+
+def learn_memories(
+    model: Model, patches: Sequence[tuple[Rows, Indices]], pooled: Callable[[float], Residuals]
+) -> Model:
+    """A patch is some rows and their numbers. `pooled` gives all the residuals, for a `Model.pooling`."""
+    residuals, prior = pooled(0.0), model.prior
+    seen, timeline = np.isfinite(residuals.standard[:, residuals.scale > 0]), residuals.timeline
+    gaps = model.poisson or bool((seen != seen[:, :1]).any() or np.isnan(residuals.level).any())
+
+    def blocks_of(residuals: Residuals) -> list[Block]:
+        own = [(rows, residuals.take(numbers)) for rows, numbers in patches]
+        return _blocks(prior, own, _BLOCKS_WITH_GAPS if gaps else _BLOCKS)
+
+    model, blocks = replace(model, levels=_levels(residuals.level, timeline)), blocks_of(residuals)
+    if not blocks:
+        return model
+    if not gaps or model.poisson:
+        return replace(model, prior=_with_memory(prior, *_fit(blocks, timeline), rescaled=False))
+    # What lasts may grow with each step's scale, as in rain, or not, as in temperature.
+    choices = {pooling: blocks_of(pooled(pooling)) for pooling in _POOLINGS}
+    middle = _fit(choices[0.5], timeline)
+    pooling = max(
+        choices, key=lambda key: sum(each.evidence(*middle)[0] - np.log(each.scale).sum() for each in choices[key])
+    )
+    learned = middle if pooling == 0.5 else _fit(choices[pooling], timeline)
+    return replace(model, prior=_with_memory(prior, *learned, rescaled=True), pooling=pooling)
+
+
+def _fit(blocks: Sequence[Block], timeline: Timeline) -> tuple[Array, Memory]:
+    """Each set's variance in each memory, as a multiple of its present one, and the time scales."""
+    n_sets, period = len(blocks[0].grams), timeline.period
+    possible = np.array([1, 1, bool(period), 1])
+    start = np.log([*np.tile(_USUAL_SHARES, n_sets), 2 * timeline.step, 8 * (period or timeline.step)])
+
+    def unpacked(theta: Array) -> tuple[Array, Memory]:
+        persistence, coherence = np.exp(theta[-2:]).tolist()
+        return np.exp(theta[:-2]).reshape(n_sets, 4) * possible, Memory(persistence, period, coherence)
+
+    def objective(theta: Array) -> tuple[float, Array]:
+        variances, memory = unpacked(theta)
+        evidence, by_variance, by_time = map(
+            sum, zip(*(each.evidence(variances, memory) for each in blocks), strict=True)
+        )
+        totals = variances.sum(axis=1, keepdims=True)
+        strain, total_strain = (theta - start) / _SPREAD, np.log(totals) / _TOTAL_SPREAD
+        by_variance -= total_strain / _TOTAL_SPREAD * variances / totals
+        penalty = (strain @ strain + np.sum(total_strain**2)) / 2
+        return evidence - penalty, np.append(by_variance, by_time) - strain / _SPREAD
+
+    return unpacked(maximize(objective, start, start[:, None] + [-9, 5], tolerance=0.3)[0])
+
+
+def _sets(prior: Prior) -> Indices:
+    """Number the components that share their memories: the smooth ones of the field or of a source, and local ones."""
+    keys = [(component.source, isinstance(component, Local)) for component in prior.components]
+    return np.array([list(dict.fromkeys(keys)).index(key) for key in keys])
+
+
+def _steps(residuals: Residuals, place: float) -> Indices:
+    """Some steps of one series, from about this far through the record, where as many sources as ever have values."""
+    seen, source = np.isfinite(residuals.standard) & (residuals.scale > 0), residuals.observations.source
+    present = np.sum([seen[source == each].any(axis=0) for each in np.unique(source)], axis=0)
+    records = [slices[present[slices] > 0] for slices in residuals.timeline.records()]
+    steps = records[int(place * len(records))]
+    fullest = steps[present[steps] == present.max()]
+    steps = fullest if fullest.size > _FAR_STEPS else steps
+    near = int(place * max(steps.size - _OFFSETS[-1], 0)) + _OFFSETS
+    far = ((np.arange(_FAR_STEPS) + place) / _FAR_STEPS * steps.size).astype(np.intp)
+    return steps[np.union1d(near[near < steps.size], far[: steps.size])]
+
+
+def _neighbours(rows: Rows, count: int, place: float) -> Indices:
+    """About `count` close rows: some of the last source's, and the nearest to those of each other source."""
+    by_source = [own for own in members(rows.source) if own.size]
+    groups = members(compact_groups(rows.places[by_source[-1]], max(count // len(by_source), 2) * 4 // 3))
+    lead = by_source[-1][groups[int(place * len(groups))]]
+    beside = [own[cdist(rows.places[lead], rows.places[own]).round(9).argmin(axis=1)] for own in by_source[:-1]]
+    return np.unique(np.concatenate([lead, *beside]))
+
+
+def _blocks(prior: Prior, patches: Sequence[tuple[Rows, Residuals]], count: int) -> list[Block]:
+    sets, blocks = _sets(prior), []
+    grams = [np.tensordot(np.eye(sets.max() + 1)[sets].T, prior.grams(rows), 1) for rows, _ in patches]
+    for number in range(count):
+        (rows, residuals), place = patches[number % len(patches)], (number + 0.5) / count
+        steps = _steps(residuals, place)
+        if steps.size < 2:
+            continue
+        density = np.isfinite(residuals.standard[:, steps]).mean()
+        chosen = _neighbours(rows, min(int(_BLOCK_VALUES / steps.size / density), _MOST_BLOCK_ROWS), number * 0.618 % 1)
+        row, step = np.nonzero(np.isfinite(residuals.standard[np.ix_(chosen, steps)]))
+        own = chosen[row]
+        pairs = own, steps[step]
+        values = residuals.standard[pairs] - prior.offsets[rows.source[own]]
+        gram, known = grams[number % len(patches)][:, own[:, None], own], residuals.variance[pairs] + LEAST_VARIANCE
+        block = Block(gram, step, residuals.timeline.days[steps], values, known, residuals.scale[pairs[1]])
+        blocks += [block] * bool(row.size)
+    return blocks
+
+
+def _as_shares(variances: Array, worthwhile: Array) -> Shares:
+    shares = variances / variances.sum() * worthwhile
+    return float(shares[0]), float(shares[1]), float(shares[2]), float(1 - shares[:3].sum())
+
+
+def _with_memory(prior: Prior, variances: Array, memory: Memory, rescaled: bool) -> Prior:
+    """Unless `rescaled`, each component keeps its variance, so that a step by itself gives the map that it did."""
+    worthwhile = (variances / variances.sum(axis=1, keepdims=True)).max(axis=0) >= _LEAST_SHARES
+    components = [
+        replace(component.times(own.sum()) if rescaled else component, shares=_as_shares(own, worthwhile))
+        for component, own in zip(prior.components, variances[_sets(prior)], strict=True)
+    ]
+    return replace(prior, components=tuple(components), memory=memory)
+
+
+def _levels(level: Array, timeline: Timeline) -> Levels | None:
+    """The same evidence, for the one row of the map's levels."""
+    records = [slices[np.isfinite(level[slices])] for slices in timeline.records()]
+    longest = max(records, key=len)
+    if longest.size < 2:
+        return None
+    anomalies = level - level[longest].mean()
+    variance = float(np.mean(anomalies[longest] ** 2))
+    steps = longest[np.union1d(np.arange(min(longest.size, 100)), evenly(longest.size, 50))]
+    values, ones = anomalies[steps] / np.sqrt(variance or 1.0), np.ones(steps.size)
+    block = Block(
+        np.ones((1, steps.size, steps.size)), np.arange(steps.size), timeline.days[steps], values, 0 * ones, ones
+    )
+    (variances,), memory = _fit([block], timeline)
+    return Levels(memory, _as_shares(variances, np.ones(4)), variance * float(variances.sum()))

@@ -1,0 +1,55 @@
+"""How a map of any size is cut up, read and worked through, in memory or on Dask. It holds no statistics."""
+
+from meanprocess.downscaling.tiling._chunks import MOST_UNITS_IN_VIEW, Chunk, Chunker
+from meanprocess.downscaling.tiling._domain import (
+    Domain,
+    InMemory,
+    Job,
+    Reading,
+    Survey,
+    compute,
+    defer,
+    gather,
+    sharing,
+    warn_user,
+)
+from meanprocess.downscaling.tiling._layout import (
+    CARRIED_DEPTH,
+    COUNT_VIEW,
+    PATCH_CELLS,
+    PATCHES,
+    QUICK_VIEW,
+    USUAL_VIEW,
+    Layout,
+    Tile,
+    choose_patches,
+    tiled,
+    untiled,
+)
+
+__all__ = [
+    "CARRIED_DEPTH",
+    "COUNT_VIEW",
+    "MOST_UNITS_IN_VIEW",
+    "PATCHES",
+    "PATCH_CELLS",
+    "QUICK_VIEW",
+    "USUAL_VIEW",
+    "Chunk",
+    "Chunker",
+    "Domain",
+    "InMemory",
+    "Job",
+    "Layout",
+    "Reading",
+    "Survey",
+    "Tile",
+    "choose_patches",
+    "compute",
+    "defer",
+    "gather",
+    "sharing",
+    "tiled",
+    "untiled",
+    "warn_user",
+]
