@@ -27,7 +27,7 @@ def unmatched(method):
 def dense(field, points, asked, operator):
     """The mean and spread at some points, where each value is the operator's column times f at others."""
     residuals, seen = field.residuals, field.observations.seen
-    noise = residuals.variance[seen, 0] + field.model.members[0].process.noise_scales[0]
+    noise = residuals.variance[seen, 0] + field.model.prior.noise(0)
     cross = KERNEL(asked, points) @ operator
     gain = cross @ np.linalg.inv(operator.T @ KERNEL(points) @ operator + np.diag(noise))
     mean, variance = gain @ residuals.standard[seen, 0], 1 - np.sum(gain * cross, axis=1)

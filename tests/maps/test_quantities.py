@@ -79,8 +79,8 @@ def test_slices_keep_their_calendar_level_and_amplitude(scene):
     assert result.tas.dims == ("time", "lat", "lon")
     assert (result.time == time).all()
     np.testing.assert_allclose(result.tas[1], 5 * result.tas[0] + 100)
-    np.testing.assert_allclose(result.tas_std[1], 5 * result.tas_std[0])
-    assert result.tas[2].isnull().all()
+    np.testing.assert_allclose(result.tas_std[1], 5 * result.tas_std[0], rtol=1e-4)
+    assert (result.tas_std[2] > 10 * result.tas_std[1]).all()
 
 
 def test_covariates_are_aligned_in_time(scene):

@@ -35,11 +35,13 @@ def test_gauges_show_a_product_s_bias(network):
     assert (model.at(hidden, readings=True).tas_std > model.at(hidden).tas_std).all()
 
 
-def test_a_day_with_no_value_has_no_bias_and_is_not_drawn(network):
-    hills, _, _, coarse, gauges, model = network
+def test_a_day_with_no_value_is_predicted_from_the_others(network):
+    hills, truth, _, coarse, gauges, model = network
     later = model.condition(coarse.where(coarse.time > coarse.time[0]), hills.height, stations=gauges[30:])
-    assert later.predict().tas_bias.notnull().mean(["lat", "lon"]).values.tolist() == [0, 1, 1]
-    assert "2020-01-02" in later.plot().get_suptitle()
+    result = later.predict()
+    assert result.tas_bias.notnull().all()
+    assert rmse(result.tas[0] - truth[0]) < 2 * result.tas_std[0].mean()
+    assert (result.tas_std[0] > 2 * result.tas_std[1]).all()
 
 
 def test_an_exact_product_is_still_reproduced(network):

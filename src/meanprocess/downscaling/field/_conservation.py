@@ -17,6 +17,7 @@ from meanprocess.process import Censored, Link
 
 # So far out that every link gives its bound exactly.
 _ON_THE_BOUND = 1e30
+_ROOM = 0.5
 _MOST_STEPS, _MOST_INNER_STEPS = 80, 12
 
 
@@ -111,6 +112,26 @@ class Conservation:
         for cells, sign in self._pins:
             units = self.mass.T @ cells.astype(np.float64) > 0
             latent[units], std[units] = sign * _ON_THE_BOUND, 0
+
+    def damp(self, latent: Array, std: Array) -> None:
+        """Shrink f's variation inside the cells that lie near a bound, in place.
+
+        No unit of n can exceed n times its cell's distance from the bound, but a normal f has no such limit. So its
+        spread s there becomes s / √(1 + (s / limit)²), which the cell's mean can still be reached with.
+        """
+        for slices, cells, constraint in self.constraints:
+            values, weights, shares = self.values[np.ix_(cells, slices)], constraint.weights, constraint.shares
+            room = np.minimum(values - self.link.low, self.link.high - values)
+            room /= self.link.slope(self.link.inverse(values)).clip(min=1e-300)
+            limit = _ROOM * room / weights.power(2).sum(axis=1)[:, None]
+            free = np.abs(latent[:, slices]) < _ON_THE_BOUND
+            own = np.where(free, latent[:, slices], 0)
+            centre = weights @ own / (weights @ free.astype(np.float64)).clip(min=1e-300)
+            departure = free * (own - shares @ centre)
+            spread = np.sqrt(weights @ (departure**2 + std[:, slices] ** 2))
+            lost = shares @ (1 - limit / np.hypot(limit, spread))
+            latent[:, slices] -= lost * departure
+            std[:, slices] *= 1 - lost
 
     def meet(self, latent: Array, std: Array | None) -> None:
         """Shift `latent` in place. It has shape (n_units, n_slices, n_fields), and `std` (n_units, n_slices)."""

@@ -217,6 +217,8 @@ class Field:
         std = free_std
         samples /= np.sqrt(np.einsum("ij,ij->i", samples, samples)).clip(min=1e-30)[:, None]
         conservation.pin(latent, std)
+        if bent:
+            conservation.damp(latent, std)
         conservation.meet(latent[..., None], std)
         if draws:
             errors *= std[..., None]

@@ -186,8 +186,14 @@ class Model:
 
     def answer(self, readings: bool = False) -> list[Component]:
         """The components of what is asked about: the field, or what a station would read of it."""
-        sources = {FIELD, *[0] * self.effects, *[len(self.sources) - 1] * readings}
-        return [component for component in self.prior.components if component.source in sources]
+        asked = self.prior.of_source(FIELD) + self.prior.of_source(0) * self.effects
+        for error in self.prior.of_source(len(self.sources) - 1) if readings else []:
+            # A station keeps its own offset, but the fresh part of its error is new at each reading.
+            fresh, kept = error.shares[-1], np.multiply(error.shares, [1, 1, 1, 0])
+            asked.append(replace(error.times(fresh), source=len(self.sources) + 1, shares=FRESH))
+            if fresh < 1:
+                asked.append(replace(error.times(1 - fresh), shares=tuple(kept / kept.sum())))
+        return asked
 
     @cached_property
     def guess_variances(self) -> Array:

@@ -202,13 +202,14 @@ class TilePosterior:
         return np.asarray(prior.offsets[source] + (prior.gains[source] - 1) * mean + smooth)
 
     def leave_one_out(self, solution: Solution | None = None) -> LeaveOneOut:
-        """A residual that is mostly a map's noise says little of the field, and counts for less."""
+        """A residual that is mostly a map's noise, its own or a neighbour's, says little of the field."""
         solver, known, alpha = solution or self.solution
-        asked = self.model.answer(readings=self.model.sources[-1].stations)
+        model = self.model
+        maps = [number for number, source in enumerate(model.sources) if not (source.stations or model.effects)]
         errors = [
-            self._gram(each) for each in self.model.prior.components if isinstance(each, Local) and each not in asked
+            self._gram(each) for source in maps for each in model.prior.of_source(source) if isinstance(each, Local)
         ]
-        noise = (known + sum(errors, np.zeros(self.gain.size))[:, None] + LEAST_VARIANCE) * solver.precision
+        noise = solver.noise_share(known + sum(errors, np.zeros(self.gain.size))[:, None] + LEAST_VARIANCE)
         seen = (solver.precision > 0) & (self.residuals.scale > 0)
         squares = np.divide(alpha**2, solver.precision, out=np.zeros(alpha.shape), where=seen)
         return LeaveOneOut(squares, np.where(seen, (1 - noise).clip(0, 1) ** 2, 0))

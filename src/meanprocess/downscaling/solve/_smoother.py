@@ -49,6 +49,7 @@ class Smoother(Solver):
         self._basis, self._fresh_basis = basis[STATE_MEMORIES[states]], basis[-1]
         self._steps: list[_Step] = []
         self._reductions: dict[int, Array] = {}
+        self._influences: dict[int, Array] = {}
         self.precision = self._smooth(self._filter(known))
 
     def _decay(self, matrix: Array, step: int) -> None:
@@ -104,6 +105,7 @@ class Smoother(Solver):
             pushed = later @ gain
             block = inverse + gain.T @ pushed  # This step's block D of S⁻¹
             precision[rows, step] = block.diagonal()
+            self._influences[step] = (block**2 / block.diagonal()[:, None]).astype(np.float32)
             # N ← N + HᵀDH − HᵀKᵀN − NKH, as Hᵀ V + its transpose, with Vᵀ = HᵀD/2 − NK.
             self._add_transposed(step, rows, -block / 2, pushed)
             change = np.zeros((size, size))
@@ -127,6 +129,12 @@ class Smoother(Solver):
             self._add_transposed(step, rows, alpha[rows, step], adjoint)
             adjoint *= decays[step]
         return alpha
+
+    def noise_share(self, noise: Array) -> Array:
+        share = np.zeros(noise.shape)
+        for step, (rows, _, _) in enumerate(self._steps):
+            share[rows, step] = self._influences[step] @ noise[rows, step]
+        return share
 
     def carried(self, shares: Shares, alpha: Array) -> Array:
         return self._memory.carried(shares, self._days, alpha)

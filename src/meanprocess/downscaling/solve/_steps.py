@@ -46,6 +46,14 @@ class Solver(ABC):
     def explained(self, cross: Cross) -> Array:
         """kᵀ S⁻¹ k, the variance that the values take away, of shape (n_points, n_wanted_slices)."""
 
+    def noise_share(self, noise: Array) -> Array:
+        """The share of each leave-one-out residual's variance that is this independent `noise`, of any row.
+
+        The residual of row i is Σⱼ Pᵢⱼ yⱼ / Pᵢᵢ with P = S⁻¹, so the share is Σⱼ Pᵢⱼ² noiseⱼ / Pᵢᵢ.
+        By default only the term j = i is taken.
+        """
+        return np.asarray(noise * self.precision)
+
     def carried(self, shares: Shares, alpha: Array) -> Array:
         """What a component with these memories makes of α at each slice: its posterior mean is crossᵀ times this."""
         return alpha
@@ -122,6 +130,13 @@ class DenseSteps(Steps):
 
     def _precision(self, number: int) -> Array:
         return np.asarray(np.einsum("ij,ij->j", self._whiteners[number], self._whiteners[number]))
+
+    def noise_share(self, noise: Array) -> Array:
+        share = np.zeros(self._shape)
+        for number, (slices, rows, _) in self._seeing:
+            inverse = self._whiteners[number].T @ self._whiteners[number]
+            share[np.ix_(rows, slices)] = (inverse**2 @ noise[rows, slices[0]] / inverse.diagonal())[:, None]
+        return share
 
     def _whitened(self, number: int, cross: Cross) -> Array:
         """L⁻¹ k. Its entries are small, and so are safe in single precision, as those of α are not."""
