@@ -19,6 +19,7 @@ from meanprocess.downscaling.model import (
     Batch,
     Columns,
     History,
+    Lasting,
     Model,
     Observations,
     Patch,
@@ -87,7 +88,10 @@ def _fields(model: Model, problem: Problem) -> list[WholeField]:
         wider = _joined(scene, problem.scenes[max(number - around, 0) : number + around + 1])
         residuals, record = _residuals(model, problem, wider), problem.record and problem.record.of_slices(wider.slices)
         residuals = residuals.with_blanks_filled(model.levels) if model.levels else residuals
-        fields.append(WholeField(model, residuals, scene.domain, wider.slices, np.arange(scene.slices.size), record))
+        if model.lasting and problem.stations and not scene.observations.seen[-len(problem.stations.places) :].any():
+            residuals = model.lasting.observed_again(residuals, model.link, [each.spacing for each in model.sources])
+        wanted = np.flatnonzero(~problem.timeline_of(scene.slices).is_mean)
+        fields.append(WholeField(model, residuals, scene.domain, wider.slices, wanted, record))
     return fields
 
 
@@ -237,7 +241,13 @@ def _in_time(model: Model, problem: Problem, patches: Sequence[Patch], batches: 
     scene = problem.scenes[0]
     whole = _joined(scene, problem.scenes)
     own = [(batch.rows, patch.rows) for patch, batch in zip(patches, batches, strict=True) if patch.scene == 0]
-    return learn_memories(model, own, lambda pooling: _residuals(replace(model, pooling=pooling), problem, whole))
+    steps = np.flatnonzero(~problem.timeline_of(whole.slices).is_mean)
+
+    def pooled(pooling: float) -> Residuals:
+        return _residuals(replace(model, pooling=pooling), problem, whole).of_slices(steps)
+
+    model = learn_memories(model, own, pooled)
+    return replace(model, lasting=Lasting.of(pooled(model.pooling))) if problem.stations else model
 
 
 def _with_landmarks(model: Model, scene: Scene) -> Model:

@@ -190,7 +190,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         return other
 
     def save(self, path: str | Path) -> None:
-        """Write what was learned as JSON, with none of the data. A history goes in a NetCDF file beside it."""
+        """Write what was learned as JSON, with none of the readings. A history goes in a NetCDF file beside it."""
         if not hasattr(self, "_saved"):
             raise InputError("The model has learned nothing yet. Call fit first.")
         self._saved.write(Path(path))

@@ -21,7 +21,7 @@ from meanprocess.maps._domain import Reader, pixel_width
 from meanprocess.maps._fine import Fine
 from meanprocess.maps._quantity import Rescaling, column_attributes
 from meanprocess.maps._slices import Slices, places_of
-from meanprocess.maps._time import are_dates, steps_at
+from meanprocess.maps._time import DAY, Intervals, are_dates, steps_at
 
 # A site takes the nearest unit within this many of their widths, as a gauge on a coast must.
 _REACH = 1.5
@@ -132,23 +132,33 @@ def sites_at(x: Array, y: Array, covariates: dict[str, Array], reader: Reader) -
     return Sites(places, index, cells, _REACH * pixel_width(support), covariates)
 
 
-def slices_of_rows(table: Any, slices: Slices, role: str) -> Indices:
-    """For each row the slices that hold it, or −1, of shape (n_rows, n_slices_a_row).
+def slices_of_rows(table: Any, slices: Slices, role: str) -> tuple[Indices, Array]:
+    """For each row the slices that hold it, or −1, of shape (n_rows, n_slices_a_row); and a time, or NaN.
 
-    A row holds along any dimension that it lacks.
+    A row holds along any dimension that it lacks. One between two steps has the first slice of its series, and its
+    time in the days of `Slices.timeline`.
     """
     dims, numbers = labelled_steps(table, slices, role)
+    days = np.full(len(table), np.nan)
     if slices.intervals and "time" in table:
         if len(slices.time_dims) > 1:
             raise InputError(f"The map's dates run along {listing(slices.time_dims)}. Select one step of either.")
         codes, stamps = pd.factorize(table["time"])
         steps = np.append(steps_at(slices.intervals, _dated(stamps, slices, role)), -1)[codes]
+        days = np.where(steps < 0, np.append(_days_between(slices.intervals, stamps), np.nan)[codes], np.nan)
+        steps = np.where(np.isnan(days), steps, 0)
         if steps.max() < 0:
             raise no_match(pd.Index(stamps), slices.dates(), "time", role)
         numbers = np.where((numbers >= 0) & (steps >= 0), numbers * len(slices.intervals) + steps, -1)
         dims = [*dims, *slices.time_dims]
     by_key = np.argsort(slices.along(dims), kind="stable").reshape(prod(slices.sizes[dim] for dim in dims), -1)
-    return np.where(numbers[:, None] >= 0, by_key[numbers], -1)
+    return np.where(numbers[:, None] >= 0, by_key[numbers], -1), days
+
+
+def _days_between(steps: Intervals, stamps: pd.Index) -> Array:
+    """How long after the first step each moment is, or NaN beyond the record. Among means, it starts one."""
+    times = Intervals.of(stamps, method="point").on(steps.calendar).stamp + steps.length / 2 - steps.middle.min()
+    return np.where((times > 0) & (times < np.ptp(steps.middle)), times / DAY, np.nan)
 
 
 def labelled_steps(table: Any, slices: Slices, role: str) -> tuple[list[Hashable], Indices]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from pyproj import CRS
 from scipy import sparse
 
 from meanprocess._types import Array, Indices
@@ -23,15 +24,15 @@ from meanprocess.downscaling import (
     spacing,
 )
 from meanprocess.errors import InputError, listing, warn
-from meanprocess.geo import Grid, Regions, Support, is_unit, no_overlap, position, with_known_width
+from meanprocess.geo import Grid, Regions, Support, is_unit, no_overlap, position, reproject, with_known_width
 from meanprocess.maps._coarse import Coarse, read_coarse, without_repeats
 from meanprocess.maps._domain import Cells, MapDomain, Partition, Reader, pixel_width
 from meanprocess.maps._fine import CLASS, Fine, read_again, read_fine, read_mediator
 from meanprocess.maps._history import PastFields
-from meanprocess.maps._points import sites_at
+from meanprocess.maps._points import is_inside, sites_at
 from meanprocess.maps._quantity import is_total
 from meanprocess.maps._scenes import Measured, Observer
-from meanprocess.maps._slices import Slices
+from meanprocess.maps._slices import Periods, Slices
 from meanprocess.maps._stations import Stations, check_units
 
 MOST_CELLS = 5_000_000
@@ -57,6 +58,30 @@ class Options(NamedTuple):
     method: str = "auto"
 
 
+class StationPlaces(NamedTuple):
+    """Where the fit's stations stood, as plain numbers."""
+
+    x: list[float]
+    y: list[float]
+    crs: str | None
+    covariates: dict[str, list[list[float | None]]]
+
+    @classmethod
+    def of(cls, stations: Stations, fine: Fine) -> StationPlaces:
+        covariates = {name: np.where(np.isnan(each), None, each).tolist() for name, each in stations.covariates.items()}  # type: ignore[call-overload]
+        crs = fine.support.crs
+        return cls(stations.x.tolist(), stations.y.tolist(), crs.to_wkt() if crs else None, covariates)
+
+    def without_readings(self, fine: Fine, name: str, slices: Slices) -> Stations | None:
+        """Those that lie in the fine map, if any do."""
+        x, y = reproject(np.array(self.x), np.array(self.y), CRS(self.crs) if self.crs else None, fine.support.crs)
+        if not (kept := np.flatnonzero(is_inside(fine, x, y))).size:
+            return None
+        covariates = {key: np.array(each, np.float64)[kept] for key, each in self.covariates.items()}
+        values = np.full((kept.size, slices.size), np.nan)
+        return Stations(name, {}, kept, x[kept], y[kept], covariates, values, slices, [], [], None, True)
+
+
 class Data(NamedTuple):
     coarse: Any
     fine: Any
@@ -69,7 +94,8 @@ class Data(NamedTuple):
 class Known:
     """What a fit settled, and new data must keep to. `said` has each map's values on the past dates.
 
-    `guided` has the result's attributes, if the maps only guide stations that measure something else.
+    `guided` has the result's attributes, if the maps only guide stations that measure something else. The
+    `network` of stations is kept if the model holds what lasts at them.
     """
 
     classes: dict[str, list[Any] | None]
@@ -77,6 +103,7 @@ class Known:
     sources: list[Source]
     said: list[Array] = field(default_factory=list)
     guided: dict[str, Any] | None = None
+    network: StationPlaces | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,8 +179,10 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
     doubted = _doubted(options.bias, len(maps))
     biased = _known_biases(known, len(maps), stations is not None) if known else _biases(doubted, stations)
     noises = _for_each(options.noise, len(maps), "noise", listed)
+    periods = Periods.of(slices, maps)
     measured = [
-        Measured.of(*each, slices, kind, options.bounds) for each in zip(maps, given, noises, biased, strict=True)
+        Measured.of(*each, periods or slices, kind, options.bounds)
+        for each in zip(maps, given, noises, biased, strict=True)
     ]
     bounds = measured[0].bounds if measured else checked_bounds(options.bounds)
     attrs = _attributes(maps, stations, biased, known)
@@ -167,15 +196,27 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         said = [past.said_by(*each) for each in zip(maps, doubted, strict=True)]
         said = _known_pasts(known, said) if known and known.said else said
 
+    if known and known.network and not stations:
+        stations = known.network.without_readings(fine, name, slices)
     cells, n_stations = _cells(maps, linking, stations, fine), stations.x.size if stations else 0
     reader = Reader(fine.support, cells, n_stations, fine.layers, fine.weights, history, options.extrapolate, fine.role)
     reader = replace(reader, stretch=_stretch(known.pixel, fine)) if known else reader
     sites = sites_at(stations.x, stations.y, stations.covariates, reader) if stations else None
-    if stations and sites and measured:
+    if data.stations is not None and stations and sites and measured:
         stations = _compared(stations, sites, measured)
+    picked, record = slices.scenes([fine, *([linking] if linking else [])]), past.record(slices) if past else None
+    if periods:
+        if len(picked) > 1:
+            raise InputError(
+                "Maps whose steps differ in length need covariates that stay the same in time. "
+                "Average the covariates over time, or all maps over the longest step."
+            )
+        picked = [(picked[0][0], np.arange(slices.size + periods.used.size))]
+        stations = stations and replace(stations, values=periods.with_means(stations.values))
+        record = record and record._replace(now=periods.with_means(record.now.T).T)
 
     observer = Observer(reader, kind, measured, stations, sites, said, linking, options.method == "auto")
-    scenes = observer.scenes(slices.scenes([fine, *([linking] if linking else [])]))
+    scenes = observer.scenes(picked)
     problem = Problem(
         scenes,
         _columns(fine, linking if options.method == "auto" else None, reader),
@@ -185,8 +226,8 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         smoothable=isinstance(fine.support, Grid),
         stations=sites,
         station_names=stations.readings if stations else None,
-        record=past.record(slices) if past else None,
-        timeline=slices.timeline,
+        record=record,
+        timeline=slices.timeline.with_means(periods.weights) if periods else slices.timeline,
         steady=all(array.ndim == 2 + (CLASS in array.dims) for array in fine.arrays[: len(fine.layers)])
         and not linking,
     )
@@ -227,7 +268,7 @@ def _compared(stations: Stations, sites: Sites, measured: Sequence[Measured]) ->
     first, products = 0, []
     for each in measured:
         inside = sparse.csr_array(sites.cells[:, first : first + len(each.values)] > 0) * 1.0
-        products.append(cell_means(inside, each.values))
+        products.append(cell_means(inside, each.values[:, : stations.slices.size]))
         check_units(stations.values, products[-1], each.coarse.name, (unit, each.coarse.attrs.get("units")))
         first += len(each.values)
     low, high = measured[0].bounds

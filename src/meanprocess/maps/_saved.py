@@ -19,14 +19,14 @@ from meanprocess.geo import Packing, grid_variables
 from meanprocess.io import Output, reading, staged
 from meanprocess.kernels import Kernel
 from meanprocess.maps._history import unpacked
-from meanprocess.maps._problem import Data, Known, MapProblem, Options
+from meanprocess.maps._problem import Data, Known, MapProblem, Options, StationPlaces
 from meanprocess.maps._result import as_dataset
 
 FORMAT = 2
 _KIND = "meanprocess model"
 _CONTENT = ("options", "units", "classes", "pixel", "model", "arrays")
 # Files may lack these.
-_OPTIONAL = ("spans", "unkept", "guided")
+_OPTIONAL = ("spans", "unkept", "guided", "network")
 # Values this many of the fitted ranges beyond it get a warning. Cells differ in size if their ratio passes the second.
 _FAR, _UNLIKE = 2.0, 1.3
 
@@ -66,7 +66,8 @@ class Saved:
         }
         history = problem.past.variable.data if problem.past else None
         spans = [[float(end(each.values)) for end in (np.nanmin, np.nanmax)] for each in problem.maps]
-        known = replace(problem.known, sources=model.sources)
+        network = StationPlaces.of(problem.stations, problem.fine) if problem.stations and model.lasting else None
+        known = replace(problem.known, sources=model.sources, network=network)
         return cls(model, known, record, _units(problem), history, spans, _unkept(options, data))
 
     def in_use(self, problem: MapProblem, options: Options, data: Data) -> Saved:
@@ -145,6 +146,7 @@ class Saved:
             "spans": self.spans,
             "unkept": self.unkept,
             "guided": self.known.guided,
+            "network": self.known.network and self.known.network._asdict(),
         }
         with staged(model_output(path, self.history is not None)) as (draft,):
             assert draft
@@ -176,7 +178,8 @@ class Saved:
             arrays = xr.open_dataset(_beside(path), decode_coords="all")
             history = arrays["history"]
             said = [arrays[name].to_numpy() for name in arrays.data_vars if name != "history"]
-        known = Known(stored["classes"], stored["pixel"], model.sources, said, stored.get("guided"))
+        network = StationPlaces(**stored["network"]) if stored.get("network") else None
+        known = Known(stored["classes"], stored["pixel"], model.sources, said, stored.get("guided"), network)
         options = stored["options"]
         unkept = stored.get("unkept", [name for name in ("weights", "noise") if options[name] == "array"])
         return cls(model, known, options, stored["units"], history, stored.get("spans", []), unkept)

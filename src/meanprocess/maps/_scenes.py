@@ -30,7 +30,7 @@ from meanprocess.geo import Regions, Support, no_overlap, spots
 from meanprocess.maps._coarse import Coarse
 from meanprocess.maps._domain import Cells, MapDomain, MapSurvey, Reader
 from meanprocess.maps._fine import Fine
-from meanprocess.maps._slices import Slices
+from meanprocess.maps._slices import Periods, Slices
 from meanprocess.maps._stations import Stations
 
 WHOLE = 0.995
@@ -49,7 +49,7 @@ class Measured:
 
     @classmethod
     def of(
-        cls, coarse: Coarse, source: Any, noise: Any, biased: bool, slices: Slices, kind: str, bounds: Any
+        cls, coarse: Coarse, source: Any, noise: Any, biased: bool, slices: Slices | Periods, kind: str, bounds: Any
     ) -> Measured:
         error = None if is_learned(noise) else coarse.per_cell(noise, source, "The noise")
         values, limits = checked_values(coarse.values, coarse.name, coarse.names, kind, checked_bounds(bounds), error)

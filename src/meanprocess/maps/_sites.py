@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from meanprocess._types import Array, Indices
-from meanprocess.downscaling import AtSites, Request, WholeField, nearest_of
+from meanprocess.downscaling import AtSites, Request, Timeline, WholeField, nearest_of
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.maps._points import coordinates, own_covariates, sites_at, slices_of_rows
 from meanprocess.maps._problem import MapProblem
@@ -20,7 +20,7 @@ def read_at(
     problem: MapProblem, fields: Sequence[WholeField], table: Any, request: Request, readings: bool
 ) -> pd.DataFrame:
     x, y = coordinates(table, problem.fine, "points")
-    slices = slices_of_rows(table, problem.slices, "points")
+    slices, days = slices_of_rows(table, problem.slices, "points")
     if slices.shape[1] > 1:
         raise InputError(f"The map has the dimensions {listing(problem.slices.sizes)}. Give points a column for each.")
     covariates = own_covariates(table, problem.fine, "points")
@@ -28,10 +28,15 @@ def read_at(
     sites = sites_at(x[first], y[first], {name: each[first] for name, each in covariates.items()}, problem.reader)
 
     found = {suffix: np.full((len(table), size), np.nan) for suffix, size in request.outputs.items()}
-    for field in fields:
-        rows = np.flatnonzero(np.isin(slices[:, 0], field.slices))
-        if rows.size:
-            for suffix, values in _answers(field, AtSites(sites, request, readings), site[rows], slices[rows, 0]):
+    jobs = [(field, np.where(np.isnan(days), slices[:, 0], -1)) for field in fields]
+    # Covariates that change in time are not known between the steps.
+    if len(fields) == 1 and (between := np.flatnonzero(np.isfinite(days) & (slices[:, 0] >= 0))).size:
+        series, numbers = problem.slices.timeline.series[slices[between, 0]], np.full(len(table), -1)
+        numbers[between], first = distinct_rows(series, days[between])
+        jobs.append((fields[0].between_steps(Timeline(series[first], days[between][first])), numbers))
+    for field, numbers in jobs:
+        if (rows := np.flatnonzero(np.isin(numbers, field.slices))).size:
+            for suffix, values in _answers(field, AtSites(sites, request, readings), site[rows], numbers[rows]):
                 found[suffix][rows] = values
     if (missing := np.isnan(found[""][:, 0])).any():
         named = listing(table.index[missing][:1000])

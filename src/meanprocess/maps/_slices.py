@@ -12,19 +12,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import sparse
 
-from meanprocess._types import Array, Indices
+from meanprocess._types import Array, Indices, Matrix
 from meanprocess.downscaling import Timeline
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.geo import is_mapping, time_coordinate, with_coordinates
 from meanprocess.maps._fine import CLASS, Fine, Layer
 from meanprocess.maps._quantity import time_method
-from meanprocess.maps._time import DAY, HOUR, LEAST_COVER, Intervals, Match, are_dates, fields_over, means_over
+from meanprocess.maps._time import DAY, LEAST_COVER, Intervals, Match, are_dates, fields_over, means_over
 
 if TYPE_CHECKING:
     from meanprocess.maps._coarse import Coarse
 
 _CELL, _STEP = "__cell", "__step"
+# Steps fill a longer period if they cover this much of it.
+_FILLED = 0.95
 
 _YEARS: dict[str | None, float] = {"360_day": 360, "noleap": 365, "365_day": 365, "all_leap": 366, "366_day": 366}
 
@@ -198,9 +201,14 @@ class Slices:
 
     @classmethod
     def of(cls, maps: Sequence[Coarse]) -> Slices:
-        """The first map's, with any further steps of their length that the others have."""
+        """Those of the map with the shortest steps, with any further ones of their length that the others have."""
         slices = maps[0].slices
-        for other in maps[1:]:
+        # The result is in the first map's units, and a sum holds only for its own length of time.
+        for other in maps[1:] if slices.method != "sum" else []:
+            match = slices.match(other.slices)
+            if match and match.shorter and len(other.slices.sizes) == len(slices.sizes):
+                slices = other.slices
+        for other in (each for each in maps if each.slices is not slices):
             for dim in other.slices.sizes:
                 if (mine := slices._own_name(other.slices, dim)) is not None:
                     slices = slices._joined(mine, other, dim)
@@ -248,10 +256,7 @@ class Slices:
                 f"{coarse.name!r} has no dates, but the first map has {self.sizes[self.time]}. Give it its own."
             )
         if match and match.longer:
-            raise InputError(
-                f"The steps of {coarse.name!r} are {match.given.length / HOUR:g} hours long, and those of the first "
-                "map are shorter. Average the first map over the same steps, or give this one first."
-            )
+            return np.full((len(values), self.size), np.nan)
         table = xr.Variable((_CELL, *own.sizes), values.reshape(len(values), *own.sizes.values()))
         if match:
             table = table.transpose(..., own.time) if own.time is not None else table.set_dims([*table.dims, _STEP])
@@ -341,6 +346,51 @@ class Slices:
         means = fields_over(match.shares, packing.lazily(array.variable.transpose(dim, ...)))
         # The layer's packing is applied to whatever is read.
         return xr.DataArray((means - packing.offset) / packing.scale)
+
+
+@dataclass(frozen=True, eq=False)
+class Periods:
+    """The longest `slices` among the maps', and the `weights` by which each is a mean of the result's `steps`.
+
+    Those that the steps do not fill are not `used`. The others follow the steps, as further slices of the problem.
+    """
+
+    steps: Slices
+    slices: Slices
+    used: Indices
+    weights: Matrix
+
+    @classmethod
+    def of(cls, steps: Slices, maps: Sequence[Coarse]) -> Periods | None:
+        longer = [match.given for each in maps if steps.time and (match := steps.match(each.slices)) and match.longer]
+        if not (longer and steps.intervals):
+            return None
+        longest = max(longer, key=lambda each: each.length)
+        longest = longest[np.isfinite(longest.start)]
+        coords = steps.coords.drop_dims([steps.time]).assign_coords({steps.time: longest.dates(longest.stamp)})
+        slices = Slices(steps.sizes | {steps.time: len(longest)}, coords, shown=longest)
+        shares = sparse.coo_array(Match.of(steps.intervals, longest).shares)
+        own, theirs = (each.numbers.transpose(steps.time, ...).values for each in (slices, steps))
+        pairs = own[shares.row].ravel(), theirs[shares.col].ravel()
+        weights = sparse.csr_array((np.repeat(shares.data, own[0].size), pairs), (slices.size, steps.size))
+        filled = weights.sum(axis=1)
+        if not (used := np.flatnonzero(filled > _FILLED)).size:
+            raise InputError(
+                f"One map's steps are {longest.length / DAY:g} days long, and the shortest steps fill none of them. "
+                "Give maps of the same dates."
+            )
+        return cls(steps, slices, used, sparse.csr_array(weights[used] / filled[used, None]))
+
+    def with_means(self, values: Array) -> Array:
+        """A column for each step, followed by one for each period, which is missing if any of its steps is."""
+        return np.hstack([values, (self.weights @ values.T).T])
+
+    def spread_over(self, coarse: Coarse, values: Array) -> Array:
+        """As `Slices.spread_over`, for the steps and then the periods."""
+        by_step, match = self.steps.spread_over(coarse, values), self.steps.match(coarse.slices)
+        if match and match.longer:
+            return np.hstack([by_step, self.slices.spread_over(coarse, values)[:, self.used]])
+        return self.with_means(by_step)
 
 
 def _kind(steps: pd.Index) -> tuple[Any, ...]:

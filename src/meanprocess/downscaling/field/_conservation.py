@@ -16,7 +16,7 @@ from meanprocess.downscaling.solve import Newton
 from meanprocess.process import Censored, Link
 
 # So far out that every link gives its bound exactly.
-_ON_THE_BOUND = 1e30
+ON_THE_BOUND = 1e30
 _ROOM = 0.5
 _MOST_STEPS, _MOST_INNER_STEPS = 80, 12
 
@@ -111,7 +111,7 @@ class Conservation:
     def pin(self, latent: Array, std: Array) -> None:
         for cells, sign in self._pins:
             units = self.mass.T @ cells.astype(np.float64) > 0
-            latent[units], std[units] = sign * _ON_THE_BOUND, 0
+            latent[units], std[units] = sign * ON_THE_BOUND, 0
 
     def damp(self, latent: Array, std: Array) -> None:
         """Shrink f's variation inside the cells that lie near a bound, in place.
@@ -124,7 +124,7 @@ class Conservation:
             room = np.minimum(values - self.link.low, self.link.high - values)
             room /= self.link.slope(self.link.inverse(values)).clip(min=1e-300)
             limit = _ROOM * room / weights.power(2).sum(axis=1)[:, None]
-            free = np.abs(latent[:, slices]) < _ON_THE_BOUND
+            free = np.abs(latent[:, slices]) < ON_THE_BOUND
             own = np.where(free, latent[:, slices], 0)
             centre = weights @ own / (weights @ free.astype(np.float64)).clip(min=1e-300)
             departure = free * (own - shares @ centre)

@@ -92,12 +92,23 @@ class Field:
         dtype: DTypeLike = np.float64,
     ) -> None:
         self.model, self.layout, self._all, self._dtype = model, layout, residuals, dtype
-        self._wanted = np.arange(residuals.level.size) if wanted is None else wanted
-        self.residuals, self.record = residuals.of_slices(self._wanted), record and record.of_slices(self._wanted)
         depth = max(int(tile.depths.max()) for tile in layout.tiles)
         self._filled, self._crowding = bags.filled, crowding(bags)
         self._quadrature = Quadrature(model.scaling(bags), bags.weights[self._filled], depth, model.scaling.metric)
-        self._usual, self._past = self._split(residuals.observations.past)
+        self._record = record
+        self._want(np.arange(residuals.level.size) if wanted is None else wanted)
+
+    def _want(self, wanted: Indices) -> None:
+        self._wanted, self.residuals = wanted, self._all.of_slices(wanted)
+        self.record = self._record and self._record.of_slices(wanted)
+        self._usual, self._past = self._split(self._all.observations.past)
+
+    def for_slices(self, wanted: Indices) -> Field:
+        """A plain field with the same tiles, for other slices."""
+        other = Field.__new__(Field)
+        vars(other).update(vars(self))
+        other._want(wanted)
+        return other
 
     def _split(self, past: Array) -> tuple[Array, Array]:
         """The usual values in the wanted slices, and the patterns."""

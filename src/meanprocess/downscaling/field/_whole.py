@@ -13,7 +13,8 @@ from numpy.typing import DTypeLike
 from meanprocess._types import Indices, Mask
 from meanprocess.downscaling._groups import depth_for, evenly
 from meanprocess.downscaling.field._field import Field
-from meanprocess.downscaling.model import Model, Observations, Record, Residuals, Units
+from meanprocess.downscaling.field._intervals import IntervalField
+from meanprocess.downscaling.model import Model, Observations, Record, Residuals, Timeline, Units
 from meanprocess.downscaling.tiling import (
     COUNT_VIEW,
     QUICK_VIEW,
@@ -111,6 +112,22 @@ class WholeField:
     def of_slices(self, places: Indices) -> WholeField:
         return self.changed(wanted=self.wanted[places])
 
+    def between_steps(self, timeline: Timeline) -> WholeField:
+        """The field at other times, which become slices with no value. They are numbered from zero, in their order."""
+        known, record, count = self.residuals.timeline, self.record, timeline.days.size
+        nothing = np.full((len(self.residuals.standard), count), np.nan)
+        residuals = self.residuals.followed_by(timeline, nothing, nothing, np.nan, 0.0)
+        residuals = residuals.with_blanks_filled(self.model.levels) if self.model.levels else residuals
+        if record:
+            order = np.argsort(known.days[self.wanted])
+            days, now = known.days[self.wanted[order]], record.now[self.wanted[order]]
+            between = np.column_stack([np.interp(timeline.days, days, harmonic) for harmonic in now.T])
+            unasked = np.zeros((known.days.size - len(record.now), now.shape[1]))
+            record = record._replace(now=np.vstack([record.now, unasked, between]))
+        numbers = np.append(np.full(known.days.size, -1), np.arange(count))
+        wanted = known.days.size + np.arange(count)
+        return replace(self, residuals=residuals, numbers=numbers, wanted=wanted, record=record)
+
     def chunks(self, n_values: int, onto: Domain | None = None, homes: Indices | None = None) -> list[Chunk]:
         """`n_values` are wanted for each unit and slice: of the units of the cells `homes`, or of all."""
         parents, layout = (onto or self.domain).survey.homed > 0, self.layout
@@ -162,7 +179,8 @@ def _answer(shared: _Shared, task: tuple[Chunk, Residuals], fine: Reading, onto:
     bags, carried = units.only(chunk.read).without_past(), residuals.observations.carried
     if carried is not None:
         bags = Units.joined([bags, carried.only(~chunk.read).without_past()])
-    field = Field(shared.model, residuals, chunk.layout, bags, shared.record, shared.wanted, shared.dtype)
+    kind = Field if residuals.timeline.means is None else IntervalField
+    field = kind(shared.model, residuals, chunk.layout, bags, shared.record, shared.wanted, shared.dtype)
     del bags
     units = onto() if onto else units
     own = np.append(chunk.own, False)[units.home]

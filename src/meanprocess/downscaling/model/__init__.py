@@ -17,6 +17,7 @@ from meanprocess.downscaling.model._components import (
     white_features,
 )
 from meanprocess.downscaling.model._history import History, Record, cell_pasts, date_levels, filled, pasts
+from meanprocess.downscaling.model._lasting import Lasting
 from meanprocess.downscaling.model._learning import average_risks, learn_prior, with_own_effect
 from meanprocess.downscaling.model._memory import FRESH, MEMORIES, STATE_MEMORIES, Levels, Memory, Shares, Timeline
 from meanprocess.downscaling.model._memory_learning import learn_memories
@@ -55,6 +56,7 @@ __all__ = [
     "Feature",
     "Features",
     "History",
+    "Lasting",
     "Levels",
     "Local",
     "Memory",

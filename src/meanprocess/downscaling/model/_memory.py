@@ -10,8 +10,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from meanprocess._types import Array, Indices
+from meanprocess._types import Array, Indices, Mask, Matrix
 from meanprocess.downscaling._groups import members
 
 MEMORIES = ("lasting", "persistent", "cyclic", "fresh")
@@ -24,19 +25,40 @@ STATE_MEMORIES = np.array([0, 1, 2, 2])
 class Timeline(NamedTuple):
     """When each slice is. Slices of one `series` differ only in time, and lie so many `days` after any one origin.
 
-    `year` is the calendar's, in days. It is zero where steps are bare numbers, which have no cycle.
+    `year` is the calendar's, in days. It is zero where steps are bare numbers, which have no cycle. A slice before
+    the origin only sums up an earlier record. One with a row in `means` is that weighted mean of other slices.
     """
 
     series: Indices
     days: Array
     year: float = 0.0
+    means: Matrix | None = None
 
     @classmethod
     def unrelated(cls, n_slices: int) -> Timeline:
         return cls(np.arange(n_slices), np.zeros(n_slices))
 
     def take(self, slices: Indices) -> Timeline:
-        return Timeline(self.series[slices], self.days[slices], self.year)
+        means = None if self.means is None else self.means[slices][:, slices]
+        return Timeline(self.series[slices], self.days[slices], self.year, means)
+
+    def followed_by(self, other: Timeline) -> Timeline:
+        means = self.means
+        if means is not None:
+            means = sparse.block_diag([means, sparse.csr_array((other.days.size,) * 2)], format="csr")
+        return Timeline(np.append(self.series, other.series), np.append(self.days, other.days), self.year, means)
+
+    def with_means(self, weights: Matrix) -> Timeline:
+        """Followed by a slice for each row of `weights`. Those of one series make a series of their own."""
+        size = self.days.size + weights.shape[0]
+        series = self.series[weights.indices[weights.indptr[:-1]]] + self.series.max() + 1
+        means = sparse.vstack([sparse.csr_array((self.days.size,) * 2), weights], format="csr")
+        means.resize(size, size)
+        return self.followed_by(Timeline(series, weights @ self.days))._replace(means=means)
+
+    @property
+    def is_mean(self) -> Mask:
+        return np.zeros(self.days.size, bool) if self.means is None else np.diff(self.means.indptr) > 0
 
     def records(self) -> list[Indices]:
         """Each series' slices, in order of time."""
@@ -46,7 +68,7 @@ class Timeline(NamedTuple):
     @property
     def step(self) -> float:
         """The usual time between steps, or zero if there is only one."""
-        gaps = np.diff(np.unique(self.days))
+        gaps = np.diff(np.unique(self.days[~self.is_mean]))
         return float(np.median(gaps)) if gaps.size else 0.0
 
     @property
@@ -111,7 +133,10 @@ class Levels(NamedTuple):
         """The levels with their gaps kriged from the `nearest` steps, and the variance of each."""
         level, variance = level.copy(), np.zeros(level.size)
         for slices in timeline.records() if np.isnan(level).any() else []:
-            known, blank = slices[np.isfinite(level[slices])], slices[np.isnan(level[slices])]
+            known, blank = (
+                slices[np.isfinite(level[slices]) & (timeline.days[slices] >= 0)],
+                slices[np.isnan(level[slices])],
+            )
             if known.size < 2:
                 continue
             mean = level[known].mean()

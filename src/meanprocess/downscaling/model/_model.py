@@ -1,4 +1,4 @@
-"""The probability model under every map. It holds no data.
+"""The probability model under every map. It holds no readings.
 
     field    f(s, t) = link( level(t) + usual(s, t) + scale(t) · amplitude(s, t) · Σ components(s, t) )
     source   y = gain · (mean of f over the source's support) + offset + Σ its error's components
@@ -18,6 +18,7 @@ import numpy as np
 from meanprocess._types import Array, Indices
 from meanprocess.downscaling.model._components import FIELD, Component, RowError, Rows, Structure, dense
 from meanprocess.downscaling.model._history import History
+from meanprocess.downscaling.model._lasting import Lasting
 from meanprocess.downscaling.model._memory import FRESH, Levels, Memory
 from meanprocess.downscaling.model._observations import Source
 from meanprocess.downscaling.model._units import Columns, Scaling
@@ -170,6 +171,7 @@ class Model:
     textured: bool = False
     pooling: float = 0.0
     levels: Levels | None = None
+    lasting: Lasting | None = None
 
     @property
     def columns(self) -> Columns:

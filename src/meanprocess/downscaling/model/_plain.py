@@ -9,6 +9,7 @@ import numpy as np
 
 from meanprocess.downscaling.model._components import Component, OwnEffect, Patterns, RowError, SmoothError, Structure
 from meanprocess.downscaling.model._history import History
+from meanprocess.downscaling.model._lasting import Lasting
 from meanprocess.downscaling.model._learning import error_shapes
 from meanprocess.downscaling.model._memory import Levels, Memory
 from meanprocess.downscaling.model._model import Model, Prior
@@ -64,6 +65,7 @@ def plain_model(model: Model) -> dict[str, Any]:
         "history": model.history and model.history._asdict(),
         "textured": model.textured,
         "pooling": model.pooling,
+        "lasting": model.lasting and {name: each.tolist() for name, each in model.lasting._asdict().items()},
     }
 
 
@@ -97,6 +99,7 @@ def _completed(model: Model, plain: dict[str, Any]) -> Model:
         history=plain["history"] and History(**plain["history"]),
         textured=plain["textured"],
         pooling=plain["pooling"],
+        lasting=plain["lasting"] and Lasting(**{name: np.array(each) for name, each in plain["lasting"].items()}),
         levels=levels and Levels(Memory(**levels["memory"]), tuple(levels["shares"]), levels["variance"]),
     )
 

@@ -58,6 +58,20 @@ class Residuals:
         observations, timeline = self.observations.of_slices(slices), self.timeline.take(slices)
         return Residuals(observations, timeline, *(part[..., slices] for part in parts))
 
+    def followed_by(self, timeline: Timeline, values: Array, standard: Array, level: float, scale: float) -> Residuals:
+        """With further slices, which have one level and one scale, and no known error."""
+        observed, count = self.observations, timeline.days.size
+        blank = observed.of_slices(np.zeros(count, np.intp))
+        blank = replace(blank, values=values, exact=blank.exact & False, amounts=np.nan * values)
+        further = (standard, 0.0, level, 0.0, scale, 0.0, np.nan)
+        own = (self.standard, self.variance, self.level, self.level_variance, self.scale, self.offsets, self.flat)
+        parts = (
+            np.concatenate([part, np.broadcast_to(more, (*part.shape[:-1], count))], axis=-1)
+            for part, more in zip(own, further, strict=True)
+        )
+        observed = observed.followed_by([replace(blank, variance=np.zeros(values.shape))])
+        return Residuals(observed, self.timeline.followed_by(timeline), *parts)
+
     @property
     def known(self) -> Array:
         """The known error, or NaN where there is no value."""
@@ -75,6 +89,7 @@ class Residuals:
         if not blank.any():
             return self
         usual = np.sqrt(np.mean(self.scale[np.isfinite(self.level)] ** 2))
+        variance = variance + self.level_variance
         return replace(self, level=level, level_variance=variance, scale=np.where(blank, usual, self.scale))
 
 

@@ -210,7 +210,7 @@ class TilePosterior:
             self._gram(each) for source in maps for each in model.prior.of_source(source) if isinstance(each, Local)
         ]
         noise = solver.noise_share(known + sum(errors, np.zeros(self.gain.size))[:, None] + LEAST_VARIANCE)
-        seen = (solver.precision > 0) & (self.residuals.scale > 0)
+        seen = (solver.precision > 0) & (self.residuals.scale > 0) & (self.residuals.timeline.days >= 0)
         squares = np.divide(alpha**2, solver.precision, out=np.zeros(alpha.shape), where=seen)
         return LeaveOneOut(squares, np.where(seen, (1 - noise).clip(0, 1) ** 2, 0))
 
