@@ -7,6 +7,7 @@ import pandas as pd
 import rioxarray
 import xarray as xr
 from _fields import cell_means, cloud_top
+from scipy.ndimage import gaussian_filter
 
 BANDS = ["blue", "green", "red", "nir", "swir1", "swir2"]
 
@@ -89,6 +90,28 @@ def training(folder):
     yield "July, from January", Case.of(south, "tas", ["january"], 5)
     chile = xr.load_dataset(folder / "stations" / "valparaiso_grids.nc")
     yield "rain, Chile", Case.of(chile.assign(rain=chile.chirps.sum("time", skipna=False)), "rain", ["dem"], 4)
+
+
+def training_records(folder):
+    """Real series under made clouds, and at a few of their pixels: what was hidden, and the arguments of `fit`."""
+    winters = xr.load_dataset(folder / "series" / "iberia_djf_1983_2002.nc").isel(time=slice(900, 930))
+    hours = xr.load_dataarray(folder / "series" / "era5_t2m_uk_2019_03.nc")[100:244:6, -20:, -24:]
+    months = xr.load_dataset(folder / "as-found" / "bcsd_obs_1999.nc").rename(latitude="lat", longitude="lon")
+    series = {"Iberia": winters.eobs_tas, "North Sea": hours, "Carolinas": months.tas[:, :24, :28]}
+    rng = np.random.default_rng(0)
+    for name, truth in (series | {"Carolinas' rain": months.pr[:, :24, :28]}).items():
+        truth = truth.where(truth.notnull().all("time")).astype(float).drop_attrs(deep=False).rename("v")
+        flat = (0 * truth.isel(time=0, drop=True)).rename("flat")
+        cloud = gaussian_filter(rng.normal(size=truth.shape), (0.7, 3, 3)) > 0
+        yield f"{name}, under cloud", truth.where(cloud), {"coarse": truth.where(~cloud), "fine": flat}
+        places = rng.permutation(np.argwhere(flat.notnull().values))
+        for count in (15, 60):
+            chosen = np.zeros(flat.shape, bool)
+            chosen[tuple(places[:count].T)] = True
+            read = chosen & (rng.random(truth.shape) > 0.25)
+            stations = truth.where(read).to_dataframe().dropna().reset_index()[[*truth.dims, "v"]]
+            data = {"coarse": None, "fine": flat, "stations": stations, "value": "v"}
+            yield f"{name}, {count} stations", truth.where(~chosen), data
 
 
 def training_tables(folder):

@@ -2,51 +2,64 @@
 
 import argparse
 import warnings
-from itertools import product
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from _real import held_out, training, training_tables
+from _real import held_out, training, training_records, training_tables
 from scipy.stats import norm
 
 import meanprocess as mp
 from meanprocess.downscaling._groups import evenly
-from meanprocess.downscaling.field import _amplitude
+from meanprocess.downscaling.field import _amplitude, _tile
 from meanprocess.downscaling.model import Points
 
-GRID = {
+# Each is tried alone, with the other constants as they are.
+CHOICES = {
+    "wide_prior": (1.0, 3.0, 8.0),
+    "narrow_prior": (0.5, 1.5, 4.0),
+    "lasting_prior": (1.5, 4.0, 12.0),
+    "reach": (3.0, 10.0, 30.0),
     "flat": (0.4, 0.55, 0.7),
     "busy": (1.6, 2.0, 2.5),
     "half": (0.5, 1.0, 2.0),
-    "narrow_prior": (0.5, 1.5),
 }
-CHOICES = [_amplitude.SPREAD._replace(**dict(zip(GRID, each, strict=True))) for each in product(*GRID.values())]
-TILES, PIXELS = 30, 120
+TILES, PIXELS = 16, 120
 
 
-def sampled(case):
-    """For some pixels of some tiles: the tile's amplitude, its arguments, and the standardised errors."""
-    model = mp.MapModel().fit(case.coarse, case.covariates)
-    whole, found = model._fitted.fields[0], []
-    truth = case.truth.sortby(list(case.truth.dims)).to_numpy().ravel()
+class Recorded(_amplitude.Amplitude):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.arguments = arguments
+
+
+def sampled(truth, **data):
+    """For some pixels of some tiles: what their amplitude is made from and is asked, and their errors and scales."""
+    whole, found = mp.MapModel().fit(**data)._fitted.fields[0], []
+    truth = truth.sortby(list(truth.dims[-2:])).to_numpy().reshape(whole.slices.size, -1).T
     for part in whole.ask(lambda part: part, whole.chunks(1, homes=whole.sample(TILES))):
-        errors = part.field.estimate(part.units, part.chunk.kept).mean()[:, 0]
-        errors = (errors - truth[part.units.index]) / whole.residuals.scale[0]
         for tile in part.field.layout.tiles:
-            if (own := np.flatnonzero(part.own & np.isin(part.units.home, tile.own))).size:
-                own = np.random.default_rng(0).permutation(own)[evenly(own.size, PIXELS)]
-                field, points = next(part.field.tile_fields(tile)), Points.of(whole.model.scaling(part.units)[own])
-                found.append((field._amplitude, (points.x, *field.posterior.moments(points)), errors[own]))
+            own = np.flatnonzero(part.own & np.isin(part.units.home, tile.own))
+            own = np.random.default_rng(0).permutation(own)[evenly(own.size, PIXELS)]
+            points = Points.of(whole.model.scaling(part.units)[own])
+            with patch.object(_tile, "Amplitude", Recorded):
+                fields = list(part.field.tile_fields(tile)) if own.size else []
+            for field in fields:
+                (mean, variance), residuals = field.posterior.moments(points), field.residuals
+                errors = residuals.level + residuals.scale * mean - truth[part.units.index[own]][:, field.slices]
+                found.append((field._amplitude.arguments, (points.x, mean, variance), errors, residuals.scale))
     return found
 
 
 def scores(sample, constants):
     """The log of the CRPS, and the coverage of the 90% and 99% intervals."""
+    parts = []
     with patch.object(_amplitude, "SPREAD", constants):
-        variance, degrees = np.hstack([amplitude(*arguments) for amplitude, arguments, _ in sample])[..., 0]
-    error, std = np.abs(np.concatenate([errors for *_, errors in sample])), np.sqrt(variance) + 1e-12
+        for made_from, asked, errors, scale in sample:
+            variance, degrees = _amplitude.Amplitude(*made_from)(*asked)
+            parts.append(np.array([abs(errors), scale * np.sqrt(variance) + 1e-12, degrees])[:, np.isfinite(errors)])
+    error, std, degrees = np.hstack(parts)
     z = error / std
     crps = np.mean(std * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - np.pi**-0.5))
     return np.log(crps), *np.mean(z[:, None] < _amplitude.standard_quantiles(degrees, np.array([0.95, 0.995])), axis=0)
@@ -57,18 +70,32 @@ def chosen(fields):
     return int(np.mean([each[:, 0] + abs(each[:, 1] - 0.9) for each in fields], axis=0).argmin())
 
 
+def samples(folder):
+    for name, case in (*held_out(folder), *training(folder)):
+        yield name, sampled(case.truth, coarse=case.coarse, fine=case.covariates)
+    for name, truth, data in training_records(folder):
+        yield name, sampled(truth, **data)
+
+
+def left_out(fields):
+    """Each field's constants, as the other fields choose them, and its coverage with those."""
+    rows = {name: {} for name in fields}
+    for key, values in CHOICES.items():
+        tried = [_amplitude.SPREAD._replace(**{key: value}) for value in values]
+        found = {name: np.array([scores(sample, each) for each in tried]) for name, sample in fields.items()}
+        for name, row in rows.items():
+            row[key] = values[chosen([each for other, each in found.items() if other != name])]
+    for name, row in rows.items():
+        _, row["90%"], row["99%"] = scores(fields[name], _amplitude.SPREAD._replace(**row))
+    return pd.DataFrame(rows).T
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds the files that docs/performance.md lists")
     folder = parser.parse_args().folder
     warnings.simplefilter("ignore", mp.MeanprocessWarning)
-    samples, rows = {name: sampled(case) for name, case in (*held_out(folder), *training(folder))}, {}
-    fields = {name: np.array([scores(sample, each) for each in CHOICES]) for name, sample in samples.items()}
-    for name, own in fields.items():
-        best = chosen([each for other, each in fields.items() if other != name])
-        rows[name] = {key: getattr(CHOICES[best], key) for key in GRID} | {"90%": own[best, 1], "99%": own[best, 2]}
-    print(pd.DataFrame(rows).T.round(3).to_string())
-    print("On all fields:", CHOICES[chosen(fields.values())])
+    print(left_out(dict(samples(folder))).round(3).to_string())
     for name, x, bags, truth in training_tables(folder):
         mean, std = mp.Downscaler().fit(x, bags, truth.groupby(bags).mean()).predict(return_std=True)
         print(f"{name}: coverage {np.mean(abs(mean - truth) <= 1.645 * std):.3f}")

@@ -4,6 +4,7 @@ import pytest
 
 import meanprocess as mp
 from meanprocess.downscaling import _published
+from meanprocess.embeddings import inner
 from meanprocess.kernels import Gaussian
 
 KERNEL = Gaussian(0.8).fixed()
@@ -75,3 +76,25 @@ def test_draws_have_the_mean_spread_and_covariance_of_their_method(method):
     assert (abs(draws.mean(axis=1) - table["mean"]) < 0.1 * table["std"]).all()
     np.testing.assert_allclose(draws.std(axis=1), table["std"], rtol=0.08)
     assert abs(np.corrcoef(draws) - covariance / np.outer(table["std"], table["std"])).mean() < 0.08
+
+
+def test_the_embedding_error_is_that_of_leaving_bags_out_and_has_its_gradient(finite_differences):
+    fitted = unmatched("deconditional")[0]._fitted
+    model, mediator = fitted.field.model, fitted.table.problem.scenes[0].mediator
+    method = _published.Published("deconditional", fitted.field.residuals, fitted.units, model.scaling, mediator)
+    (linking,), inputs, gram = (
+        model.regressions,
+        mediator.inputs(model.scaling)[method.bags],
+        inner(KERNEL, method.sketch),
+    )
+    errors = []
+    for bag, own in enumerate(np.eye(len(gram), dtype=bool)):
+        ridge = linking.kernel(inputs[~own]) + linking.noise_scales[0] * np.eye(len(gram) - 1)
+        weights = -np.insert(np.linalg.solve(ridge, linking.kernel(inputs[~own], inputs[own])[:, 0]), bag, -1)
+        errors.append(weights @ gram @ weights)
+    error, gradient = method._embedding_error(linking, gram)
+    np.testing.assert_allclose(error, np.mean(errors), rtol=1e-5)
+    expected = finite_differences(
+        lambda theta: method._embedding_error(linking.with_theta(theta), gram)[0], linking.theta
+    )
+    np.testing.assert_allclose(gradient, expected, rtol=1e-3, atol=1e-7)

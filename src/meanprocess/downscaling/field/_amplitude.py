@@ -31,6 +31,8 @@ class Constants(NamedTuple):
         ν, in each of the three updates.
     steps
         How many independent residuals a row's whole record counts as, at most.
+    reach
+        Residuals show a only at their own scale. It tends to one where the variance is this many times theirs.
     flat, busy, half
         Inside a cell, a is multiplied by `flat` where the mean has no detail, and by `busy` where it has much. It is
         half way where the detail's variance is `half` times the error's.
@@ -47,6 +49,7 @@ class Constants(NamedTuple):
     narrow_prior: float = 0.5
     lasting_prior: float = 4.0
     steps: float = 20.0
+    reach: float = 10.0
     flat: float = 0.4
     busy: float = 1.6
     half: float = 1.0
@@ -108,7 +111,7 @@ class Amplitude:
     """a, for the `wanted` slices of a tile. With a `texture`, a₀ also follows the detail that the mean has in cells."""
 
     def __init__(self, near: Neighbourhood, errors: LeaveOneOut, wanted: Indices, texture: Texture | None) -> None:
-        self._near, (squares, weights) = near, errors
+        self._near, (squares, weights, precision) = near, errors
         prior = near.wide_amplitude(errors)
         if squares.shape[1] > 1:
             narrow, relative = _window(near.distances(near.places), SPREAD.narrow), weights * squares / prior
@@ -116,6 +119,7 @@ class Amplitude:
             others = [worth * narrow @ (each.sum(axis=1, keepdims=True) - each) for each in (relative, weights)]
             prior = prior * _updated(1.0, SPREAD.lasting_prior, *others)
         self._by_row = np.hstack([each[:, wanted] for each in (prior, weights * squares, weights)]).astype(np.float32)
+        self._precision = (np.sum(weights * precision, axis=1) / weights.sum(axis=1).clip(min=1e-3)).astype(np.float32)
         self._texture = texture and np.hstack([(texture.seen * each)[:, wanted] for each in texture]).astype(np.float32)
 
     def __call__(self, x: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
@@ -123,7 +127,10 @@ class Amplitude:
         distances = self._near.distances(x)
         narrow = _window(distances, SPREAD.narrow)
         prior, squares, weights = np.hsplit(narrow @ self._by_row, 3)
-        variance = variance * _updated(prior / narrow.sum(axis=1, keepdims=True), SPREAD.narrow_prior, squares, weights)
+        total = narrow.sum(axis=1, keepdims=True)
+        amplitude = _updated(prior / total, SPREAD.narrow_prior, squares, weights)
+        beyond = (variance * (narrow @ self._precision[:, None] / total) / SPREAD.reach) ** 2
+        variance = variance * (amplitude + beyond) / (1 + beyond)
         if self._texture is not None:
             variance *= _roughness(
                 Texture(*np.hsplit(_window(distances, SPREAD.close) @ self._texture, 4)), mean, variance

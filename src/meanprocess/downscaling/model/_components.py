@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
 from meanprocess._types import Array, Indices, Mask
 from meanprocess.downscaling.model._memory import FRESH, Shares
@@ -47,6 +48,12 @@ class Rows(NamedTuple):
     nugget: Array
     crowding: Array
     past: Array
+
+    @classmethod
+    def joined(cls, parts: Sequence[Rows]) -> Rows:
+        weights = sparse.block_diag([part.at.weights for part in parts], format="csr")
+        at = Embeddings(np.vstack([part.at.points for part in parts]), weights)
+        return cls(at, *(np.concatenate(each) for each in zip(*(part[1:] for part in parts), strict=True)))
 
     def take(self, rows: Indices) -> Rows:
         return Rows(self.at.take(rows), *(each[rows] for each in self[1:]))  # type: ignore[index, arg-type]

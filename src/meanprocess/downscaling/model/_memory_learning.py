@@ -22,7 +22,7 @@ from meanprocess.process import maximize, normal_evidence
 _OFFSETS, _FAR_STEPS = np.array([0, 1, 2, 3, 5, 8, 9, 12, 16, 17, 24, 25, 33, 48]), 6
 _BLOCK_VALUES, _MOST_BLOCK_ROWS = 300, 100
 # More blocks are used where the memories shape the map, and not only its draws.
-_BLOCKS, _BLOCKS_WITH_GAPS = 3, 8
+_BLOCKS, _BLOCKS_WITH_GAPS = 4, 8
 _POOLINGS = (0.0, 0.5, 1.0)
 # The shares that are expected before any data are seen, and the prior standard deviations in logs: of each share and
 # time scale, and of a component's whole variance.
@@ -65,9 +65,11 @@ def learn_memories(
     seen, timeline = np.isfinite(residuals.standard[:, residuals.scale > 0]), residuals.timeline
     gaps = model.poisson or bool((seen != seen[:, :1]).any() or np.isnan(residuals.level).any())
 
+    numbers, first = np.unique(np.concatenate([numbers for _, numbers in patches]), return_index=True)
+    rows = Rows.joined([rows for rows, _ in patches]).take(first)
+
     def blocks_of(residuals: Residuals) -> list[Block]:
-        own = [(rows, residuals.take(numbers)) for rows, numbers in patches]
-        return _blocks(prior, own, _BLOCKS_WITH_GAPS if gaps else _BLOCKS)
+        return _blocks(prior, rows, residuals.take(numbers), _BLOCKS_WITH_GAPS if gaps else _BLOCKS)
 
     model, blocks = replace(model, levels=_levels(residuals.level, timeline)), blocks_of(residuals)
     if not blocks:
@@ -127,31 +129,36 @@ def _steps(residuals: Residuals, place: float) -> Indices:
     return steps[np.union1d(near[near < steps.size], far[: steps.size])]
 
 
-def _neighbours(rows: Rows, count: int, place: float) -> Indices:
-    """About `count` close rows: some of the last source's, and the nearest to those of each other source."""
+def _some_rows(rows: Rows, count: int, place: float, close: bool) -> Indices:
+    """About `count` rows: some of the last source's, `close` or from all over, and the nearest of each other source."""
     by_source = [own for own in members(rows.source) if own.size]
-    groups = members(compact_groups(rows.places[by_source[-1]], max(count // len(by_source), 2) * 4 // 3))
-    lead = by_source[-1][groups[int(place * len(groups))]]
-    beside = [own[cdist(rows.places[lead], rows.places[own]).round(9).argmin(axis=1)] for own in by_source[:-1]]
-    return np.unique(np.concatenate([lead, *beside]))
+    places, size = rows.places[by_source[-1]], max(count // len(by_source), 2)
+    if close:
+        groups = members(compact_groups(places, size * 4 // 3))
+        lead = groups[int(place * len(groups))]
+    else:
+        order = np.argsort(compact_groups(places, 1), kind="stable")
+        lead = order[((np.arange(size) + place) / size * order.size).astype(np.intp)]
+    beside = [own[cdist(places[lead], rows.places[own]).round(9).argmin(axis=1)] for own in by_source[:-1]]
+    return np.unique(np.concatenate([by_source[-1][lead], *beside]))
 
 
-def _blocks(prior: Prior, patches: Sequence[tuple[Rows, Residuals]], count: int) -> list[Block]:
+def _blocks(prior: Prior, rows: Rows, residuals: Residuals, count: int) -> list[Block]:
+    """Fine detail lasts longer than broad patterns do, so half of the blocks show each."""
     sets, blocks = _sets(prior), []
-    grams = [np.tensordot(np.eye(sets.max() + 1)[sets].T, prior.grams(rows), 1) for rows, _ in patches]
     for number in range(count):
-        (rows, residuals), place = patches[number % len(patches)], (number + 0.5) / count
-        steps = _steps(residuals, place)
+        steps = _steps(residuals, (number + 0.5) / count)
         if steps.size < 2:
             continue
         density = np.isfinite(residuals.standard[:, steps]).mean()
-        chosen = _neighbours(rows, min(int(_BLOCK_VALUES / steps.size / density), _MOST_BLOCK_ROWS), number * 0.618 % 1)
+        size = min(int(_BLOCK_VALUES / steps.size / density), _MOST_BLOCK_ROWS)
+        chosen = _some_rows(rows, size, number * 0.618 % 1, close=number % 2 == 0)
         row, step = np.nonzero(np.isfinite(residuals.standard[np.ix_(chosen, steps)]))
-        own = chosen[row]
-        pairs = own, steps[step]
-        values = residuals.standard[pairs] - prior.offsets[rows.source[own]]
-        gram, known = grams[number % len(patches)][:, own[:, None], own], residuals.variance[pairs] + LEAST_VARIANCE
-        block = Block(gram, step, residuals.timeline.days[steps], values, known, residuals.scale[pairs[1]])
+        pairs = chosen[row], steps[step]
+        grams = np.tensordot(np.eye(sets.max() + 1)[sets].T, prior.grams(rows.take(chosen)), 1)[:, row[:, None], row]
+        values = residuals.standard[pairs] - prior.offsets[rows.source[chosen[row]]]
+        known = residuals.variance[pairs] + LEAST_VARIANCE
+        block = Block(grams, step, residuals.timeline.days[steps], values, known, residuals.scale[pairs[1]])
         blocks += [block] * bool(row.size)
     return blocks
 

@@ -69,10 +69,12 @@ def windows(model: Model, residuals: Residuals) -> list[Window]:
 
 
 class LeaveOneOut(NamedTuple):
-    """By row and slice: the squared standardised residual given all other values, and how much it counts."""
+    """By row and slice: the squared standardised residual given all other values, how much it counts, and the
+    precision that it was standardised by."""
 
     squares: Array
     weights: Array
+    precision: Array
 
 
 class Question(NamedTuple):
@@ -212,7 +214,7 @@ class TilePosterior:
         noise = solver.noise_share(known + sum(errors, np.zeros(self.gain.size))[:, None] + LEAST_VARIANCE)
         seen = (solver.precision > 0) & (self.residuals.scale > 0) & (self.residuals.timeline.days >= 0)
         squares = np.divide(alpha**2, solver.precision, out=np.zeros(alpha.shape), where=seen)
-        return LeaveOneOut(squares, np.where(seen, (1 - noise).clip(0, 1) ** 2, 0))
+        return LeaveOneOut(squares, np.where(seen, (1 - noise).clip(0, 1) ** 2, 0), solver.precision)
 
     # The quadrature points serve as probes too: the posterior at them shows what it does inside each cell.
 
