@@ -93,3 +93,17 @@ def thread_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterato
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()
+
+
+def counting(progress: Callable[[float], None] | None, total: float) -> Callable[[float], None] | None:
+    """A function of the amount of work just done, which tells `progress` the share of the `total`."""
+    if progress is None:
+        return None
+    done = 0.0
+
+    def advance(amount: float) -> None:
+        nonlocal done
+        done += amount
+        progress(min(round(done / total, 9), 1.0))
+
+    return advance

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -51,8 +51,14 @@ _BAGS_A_PATCH, _COUNTS_A_PATCH, _LANDMARKS = 50, 300, 250
 _SCENES_AROUND = 6
 
 
-def fit(problem: Problem, method: str = "auto", kernel: Kernel | None = None) -> list[WholeField]:
-    """A field for each scene. They share one model."""
+def fit(
+    problem: Problem,
+    method: str = "auto",
+    kernel: Kernel | None = None,
+    progress: Callable[[float], None] = lambda share: None,
+) -> list[WholeField]:
+    """A field for each scene. They share one model. `progress` is told roughly what share of the work is done."""
+    progress(0.1)
     problem = with_past(with_sound_covariates(problem))
     model = _unlearned(problem, method)
     if model.published:
@@ -60,6 +66,7 @@ def fit(problem: Problem, method: str = "auto", kernel: Kernel | None = None) ->
     if kernel is None and problem.columns.features and not problem.scenes[0].mediator:
         read = partial(_patches, model, problem)
         model = _with_columns(model, selected(read, problem.columns, problem.spacing, problem.smoothable))
+    progress(0.3)
     model, placed = _with_points(model, problem)
     learned, patches, batches = _in_space(model, placed, kernel)
     problem = with_outlying_readings(learned, placed, partial(_residuals, learned, placed))
@@ -67,6 +74,7 @@ def fit(problem: Problem, method: str = "auto", kernel: Kernel | None = None) ->
         learned, patches, batches = _in_space(
             replace(model, sources=_unlearned(problem, method).sources), problem, kernel
         )
+    progress(0.7)
     learned = _in_time(learned, problem, patches, batches)
     if not (learned.poisson or kernel):
         learned = replace(learned, prior=with_own_effect(learned, batches))

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from meanprocess._threads import counting
 from meanprocess._types import Array, Indices, Matrix
 from meanprocess.downscaling import Model, OverRegions, Request, WholeField, feature_sets, sums_over
 from meanprocess.errors import InputError, listing, warn
@@ -25,7 +26,7 @@ from meanprocess.geo import (
     overlap,
     with_known_width,
 )
-from meanprocess.maps._domain import blocks
+from meanprocess.maps._domain import Reader, blocks
 from meanprocess.maps._panel import REGION_DIMS, Panel
 from meanprocess.maps._problem import MapProblem
 from meanprocess.maps._quantity import time_method, with_time_method
@@ -258,7 +259,8 @@ def aggregate_field(
     fields: Sequence[WholeField],
     regions: Any,
     time: str | None,
-    predict: Callable[[], Any],
+    predict: Callable[..., Any],
+    progress: Callable[[float], None] | None,
 ) -> Any:
     """Errors in two slices are taken to be as alike over a region as they are at one unit."""
     layout, slices = _Layout.of(problem.template, regions, time), problem.slices
@@ -267,13 +269,14 @@ def aggregate_field(
     periods = _Periods.of(dict(slices.coords.variables), slices.method, time)
     stems, plane = ("", "_rate")[: 1 + (kind == "count")], REGION_DIMS if frame is None else frame.dims
     if regions is None:
-        stored = read_stored(predict()).variables
+        stored = read_stored(predict(progress=progress)).variables
         found = {stem: [stored[problem.name + stem + suffix] for suffix in ("", "_std")] for stem in stems}
     else:
         cells, found = _cells(regions, problem.fine.support), {}
         dims, shape = (*slices.sizes, *plane), (*slices.sizes.values(), *cells.shape)
+        advance = counting(progress, len(stems) * sum(field.slices.size for field in fields))
         for stem in stems:
-            tables = _summed(problem, fields, cells, rates=bool(stem))
+            tables = _summed(problem, fields, cells, bool(stem), advance)
             found[stem] = [xr.Variable(dims, each.T.reshape(shape)) for each in tables]
     variables = {}
     for stem, (mean, std) in found.items():
@@ -290,7 +293,13 @@ def aggregate_field(
     return layout.filled(variables, periods.coords, frame)
 
 
-def _summed(problem: MapProblem, fields: Sequence[WholeField], cells: Support, rates: bool) -> tuple[Array, Array]:
+def _summed(
+    problem: MapProblem,
+    fields: Sequence[WholeField],
+    cells: Support,
+    rates: bool,
+    advance: Callable[[float], None] | None,
+) -> tuple[Array, Array]:
     """Each region's mean or sum, and its spread, of shape (n_regions, n_slices)."""
     if cells.size > MOST_REGIONS:
         raise InputError(
@@ -302,12 +311,26 @@ def _summed(problem: MapProblem, fields: Sequence[WholeField], cells: Support, r
     request = Request.of(kind, None, None, 0, problem.reader.extrapolate)
     n_sets = feature_sets(fields[0].domain.survey.homed.sum() * (1 + problem.slices.size / 30) + cells.size)
     question = OverRegions(_Shares(shares, units.shape[1]), request, n_sets, rates)
+    touched = _cells_touched(shares, problem.reader)
     for field in fields:
-        for slices, total, weight, spread in sums_over(field, question, cells.size):
+        # A unit that two cells share ties their counts together.
+        parents = np.union1d(touched, field.domain.survey.shared[touched].indices)
+        for slices, total, weight, spread in sums_over(field, question, cells.size, parents, advance):
             weight = np.where(weight > 0, weight if kind == "mean" or rates else 1, np.nan)
             mean[:, slices], std[:, slices] = total / weight, spread / weight
     _check_cover(shares, cells, units, np.flatnonzero(np.isfinite(mean).any(axis=1)))
     return mean, std
+
+
+def _cells_touched(regions: Overlap, reader: Reader) -> Indices:
+    """The parent cells of the units that lie in any region."""
+    found = [np.empty(0, np.intp)]
+    for window in (window for row in blocks(reader.support.shape) for window in row):
+        if (units := np.unique(regions.shares(window).indices)).size:
+            places = reader.support.positions(window)[units]
+            homes = reader.homes(reader.shares(window)[:, units], places, np.isfinite(places[:, 0]))
+            found.append(np.unique(homes[homes >= 0]))
+    return np.unique(np.concatenate(found))
 
 
 def _check_cover(shares: Overlap, cells: Support, units: Support, touched: Indices) -> None:

@@ -17,7 +17,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from meanprocess._threads import threads
+from meanprocess._threads import counting, threads
 from meanprocess._types import Seed
 from meanprocess.downscaling import (
     Explanation,
@@ -133,17 +133,29 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         labels: Sequence[str] | str | None = None,
         weights: Any = None,
         noise: Any = None,
+        progress: Callable[[float], None] | None = None,
     ) -> Self:
-        """Learn from the data. The options that name or hold data may be given here too."""
+        """Learn from the data. The options that name or hold data may be given here too.
+
+        `progress`, here and in the methods that predict, is called with the share of the work that is done.
+        """
         options = self._options(value=value, covariates=covariates, labels=labels, weights=weights, noise=noise)
         with threads(self.n_jobs):
-            return self._fit(Data(coarse, fine, stations, history, mediator), options)
+            return self._fit(Data(coarse, fine, stations, history, mediator), options, progress=progress)
 
-    def _fit(self, data: Data, options: Options, check: Callable[[MapProblem], None] | None = None) -> Self:
+    def _fit(
+        self,
+        data: Data,
+        options: Options,
+        check: Callable[[MapProblem], None] | None = None,
+        progress: Callable[[float], None] | None = None,
+    ) -> Self:
         problem = read_problem(data, options)
         if check:
             check(problem)
-        fields = fit(problem.problem, options.method, self.kernel)
+        progress = progress or (lambda share: None)
+        fields = fit(problem.problem, options.method, self.kernel, progress)
+        progress(1.0)
         self._saved = _saved.Saved.of(fields[0].model, problem, options, data, self.kernel)
         self._keep(problem, fields, options)
         return self
@@ -229,7 +241,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
             request = replace(request, extras=(*extras, *bias_suffixes(model).values()))
             lazy = bool(fine.frame) and (fine.lazy or problem.lazy)
             _check_size(fine.size * problem.slices.size, request, lazy)
-            advance = _counting(progress, sum(survey.homed.sum() for survey in surveys))
+            advance = counting(progress, sum(survey.homed.sum() for survey in surveys))
             question = Values(request, advance)
             painted = [(field.slices, _painted(field, domain, fine, question, lazy)) for field, domain in jobs]
         outputs = joined(painted, Canvas(fine, 1, request), problem.slices.size, lazy)
@@ -248,7 +260,14 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
                     jobs.append((field.of_slices(places), domain.with_surface(field.domain.reader.surface)))
         return fine, jobs
 
-    def at(self, points: Any, *, readings: bool = False, quantiles: ArrayLike | None = None) -> pd.DataFrame:
+    def at(
+        self,
+        points: Any,
+        *,
+        readings: bool = False,
+        quantiles: ArrayLike | None = None,
+        progress: Callable[[float], None] | None = None,
+    ) -> pd.DataFrame:
         """The map's value at each row of `points`, and its spread.
 
         Parameters
@@ -280,9 +299,11 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
             _warn_of_extrapolation(fitted, fitted.ranges, problem.fine.role)
         request = Request.of(fitted.model.kind, quantiles, None, 0, problem.reader.extrapolate)
         with threads(self.n_jobs):
-            return read_at(problem, fitted.fields, table, request, readings)
+            return read_at(problem, fitted.fields, table, request, readings, progress)
 
-    def aggregate(self, regions: Any = None, *, time: str | None = None) -> Any:
+    def aggregate(
+        self, regions: Any = None, *, time: str | None = None, progress: Callable[[float], None] | None = None
+    ) -> Any:
         """The map's mean or sum over other regions, with the spread that its covariance gives. No draws are made.
 
         Parameters
@@ -301,7 +322,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         if regions is not None:
             _warn_of_extrapolation(fitted, fitted.ranges, fitted.problem.fine.role)
         with threads(self.n_jobs):
-            result = aggregate_field(fitted.problem, fitted.fields, regions, time, self.predict)
+            result = aggregate_field(fitted.problem, fitted.fields, regions, time, self.predict, progress)
         return described(result, fitted, Request.of(fitted.model.kind, None, None, 0, False))
 
     def explain(self) -> pd.DataFrame:
@@ -341,20 +362,6 @@ def _painted(field: WholeField, onto: MapDomain | None, fine: Fine, question: Va
         return canvas.paint(field.ask(question, chunks, onto))
     reaches = [target.windows(chunk.rows[chunk.own]) for chunk in chunks]
     return canvas.paint_later(field.ask_later(question, chunks, onto), reaches)
-
-
-def _counting(progress: Callable[[float], None] | None, total: float) -> Callable[[float], None] | None:
-    """A function of the number of units just done, which tells `progress` the share of all."""
-    if progress is None:
-        return None
-    done = 0.0
-
-    def advance(units: float) -> None:
-        nonlocal done
-        done += units
-        progress(min(round(done / total, 9), 1.0))
-
-    return advance
 
 
 def _warn_of_extrapolation(fitted: Fitted, ranges: Sequence[Ranges], role: str) -> bool:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from meanprocess._threads import counting
 from meanprocess._types import Array, Indices
 from meanprocess.downscaling import AtSites, Request, Timeline, WholeField, nearest_of
 from meanprocess.errors import InputError, listing, warn
@@ -17,7 +18,12 @@ from meanprocess.maps._readings import distinct_rows
 
 
 def read_at(
-    problem: MapProblem, fields: Sequence[WholeField], table: Any, request: Request, readings: bool
+    problem: MapProblem,
+    fields: Sequence[WholeField],
+    table: Any,
+    request: Request,
+    readings: bool,
+    progress: Callable[[float], None] | None,
 ) -> pd.DataFrame:
     x, y = coordinates(table, problem.fine, "points")
     slices, days = slices_of_rows(table, problem.slices, "points")
@@ -34,9 +40,12 @@ def read_at(
         series, numbers = problem.slices.timeline.series[slices[between, 0]], np.full(len(table), -1)
         numbers[between], first = distinct_rows(series, days[between])
         jobs.append((fields[0].between_steps(Timeline(series[first], days[between][first])), numbers))
+    advance = counting(progress, sum(np.isin(numbers, field.slices).sum() for field, numbers in jobs))
     for field, numbers in jobs:
         if (rows := np.flatnonzero(np.isin(numbers, field.slices))).size:
-            for suffix, values in _answers(field, AtSites(sites, request, readings), site[rows], numbers[rows]):
+            for suffix, values in _answers(
+                field, AtSites(sites, request, readings), site[rows], numbers[rows], advance
+            ):
                 found[suffix][rows] = values
     if (missing := np.isnan(found[""][:, 0])).any():
         named = listing(table.index[missing][:1000])
@@ -49,11 +58,17 @@ def read_at(
     return pd.DataFrame(columns, table.index)
 
 
-def _answers(field: WholeField, question: AtSites, site: Indices, slices: Indices) -> list[tuple[str, Array]]:
+def _answers(
+    field: WholeField, question: AtSites, site: Indices, slices: Indices, advance: Callable[[float], None] | None
+) -> list[tuple[str, Array]]:
     """Each output for these pairs of a site and a slice, or NaN."""
     field = field.of_slices(np.flatnonzero(np.isin(field.slices, slices)))
     homes = np.unique(question.sites.cells[np.unique(site)].indices)
-    parts = list(field.ask(question, field.chunks(sum(question.request.outputs.values()), homes=homes)))
+    chunks, parts = field.chunks(sum(question.request.outputs.values()), homes=homes), []
+    for part in field.ask(question, chunks):
+        parts.append(part)
+        if advance:
+            advance(site.size / len(chunks))
     if not parts or not (best := nearest_of([part[:2] for part in parts])).size:
         return []
     place = np.full(len(question.sites.places), -1)

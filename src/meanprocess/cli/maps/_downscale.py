@@ -78,8 +78,17 @@ def downscale(
                 progress_bar("Downscaling") as progress,
             ):
                 assert draft
-                fitted = inputs.fitted(data, side, extrapolate=extrapolate, random_state=seed, n_jobs=workers)
-                result = fitted.predict(quantiles=levels, draws=draws, onto=target, progress=progress)
+                fitted = inputs.fitted(
+                    data,
+                    side,
+                    lambda share: progress(share / 3),
+                    extrapolate=extrapolate,
+                    random_state=seed,
+                    n_jobs=workers,
+                )
+                result = fitted.predict(
+                    quantiles=levels, draws=draws, onto=target, progress=lambda share: progress((1 + 2 * share) / 3)
+                )
                 write_map(result, draft)
                 if model_draft:
                     fitted.save(model_draft)

@@ -62,9 +62,9 @@ def explain(
         dask_scheduler(chunks, scheduler, workers) as side,
         inputs.naming_files(),
         staged(*outputs, inputs=inputs.paths) as (draft, sketch, model_draft),
-        progress_bar("Fitting"),
+        progress_bar("Fitting") as progress,
     ):
-        fitted = inputs.fitted(inputs.open_maps(side), side, extrapolate=extrapolate, n_jobs=workers)
+        fitted = inputs.fitted(inputs.open_maps(side), side, progress, extrapolate=extrapolate, n_jobs=workers)
         table = fitted.explain().reset_index()
         if draft:
             write_table(table, draft)

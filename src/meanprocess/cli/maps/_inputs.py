@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -144,7 +144,9 @@ class Inputs:
             files = [f"{role}: {', '.join(each.path.name for each in own)}" for role, own in roles.items() if own]
             raise InputError(f"{error} ({'; '.join(files)})") from error
 
-    def fitted(self, data: dict[str, Any], chunks: int | None, **settings: Any) -> MapModel:
+    def fitted(
+        self, data: dict[str, Any], chunks: int | None, progress: Callable[[float], None], **settings: Any
+    ) -> MapModel:
         """A model of the `data` that `open_maps` gave. `settings` are those that no saved model fixes."""
         if self._saved:
             settings["extrapolate"] = settings["extrapolate"] or self._saved.extrapolate
@@ -156,8 +158,8 @@ class Inputs:
             others = {dim: steps for dim, steps in self.select.items() if dim not in data["history"].dims}
             if others != self.select:
                 whole = replace(self, select=others).open_maps(chunks)
-                return model.fit(**whole).condition(**data | {"history": None})
-        return model.fit(**data)
+                return model.fit(**whole, progress=progress).condition(**data | {"history": None})
+        return model.fit(**data, progress=progress)
 
     @cached_property
     def _saved(self) -> MapModel | None:

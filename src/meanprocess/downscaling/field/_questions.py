@@ -207,9 +207,16 @@ def feature_sets(n_units: float) -> int:
 
 
 def sums_over(
-    field: WholeField, question: OverRegions, n_regions: int
+    field: WholeField,
+    question: OverRegions,
+    n_regions: int,
+    parents: Indices | None = None,
+    advance: Callable[[float], None] | None = None,
 ) -> Iterator[tuple[Indices, Array, Array, Array]]:
-    """For a few slices at a time: their numbers, and by region the sums, their weights and their spreads."""
+    """For a few slices at a time: their numbers, and by region the sums, their weights and their spreads.
+
+    Only the units of the `parents` are looked at. `advance` is told how many slices' worth of work has just been done.
+    """
     width = FEATURE_COUNT * question.n_sets
     # A slice holds a root for every region, and one set's for the cells of a chunk.
     numbers = width * n_regions + FEATURE_COUNT * min(len(field.observations), _CELLS_A_CHUNK)
@@ -218,9 +225,12 @@ def sums_over(
         some = field.of_slices(np.arange(field.slices.size)[start : start + step])
         total, weight, variance = np.zeros((3, n_regions, some.slices.size))
         root = np.zeros((*total.shape, width), np.float32)
-        for sums in some.ask(question, some.chunks(2)):
+        chunks = some.chunks(2, homes=parents)
+        for sums in some.ask(question, chunks):
             total[sums.regions] += sums.total
             weight[sums.regions] += sums.weight
             root[sums.regions] += sums.root
             variance[sums.regions] += sums.variance
+            if advance:
+                advance(some.slices.size / len(chunks))
         yield some.slices, total, weight, np.sqrt(variance + np.einsum("ijk,ijk->ij", root, root, dtype=np.float64))
