@@ -39,6 +39,7 @@ DESIGNS = {
     "80 groups of 1 to 6": partial(in_groups, count=80, sizes=(1, 7), correlation=0.7),
     "a rough map": partial(on_map, reach=0.1, power=1, nugget=0.1),
     "a smooth map": partial(on_map, reach=0.15, power=2, nugget=0.02),
+    "a map of broad patches": partial(on_map, reach=0.3, power=1, nugget=0.3),
     "a map of 15 towns": partial(on_map, reach=0.1, power=1, nugget=0.2, towns=15),
 }
 

@@ -12,7 +12,7 @@ from scipy.ndimage import gaussian_filter
 import meanprocess as mp
 from meanprocess.significance._features import StoredFeatures
 from meanprocess.significance._groups import Groups
-from meanprocess.significance._places import Places
+from meanprocess.significance._places import Places, _shortfalls
 from meanprocess.significance._pvalues import Permutations
 
 pytestmark = pytest.mark.filterwarnings("error::meanprocess.MeanprocessWarning")
@@ -93,6 +93,14 @@ def test_the_bias_of_centring_is_that_of_simulation():
     terms = pairing.terms(a, b)
     excess = terms.sum(axis=0) ** 2 - np.sum(terms**2, axis=0)
     assert excess.mean() == pytest.approx(pairing.centring_bias(a, b).mean(), rel=0.15)
+
+
+def test_a_field_s_spectrum_gives_the_shortfall_of_each_wave():
+    rng, wave = np.random.default_rng(12), np.arange(161)
+    spectrum = 1 + 100 * (1 + wave / 8) ** -1.5
+    found = np.median([_shortfalls(spectrum[1:] * rng.chisquare(2, 160))[:7] for _ in range(50)], axis=0)
+    np.testing.assert_allclose(found, spectrum[0] / spectrum[:7], rtol=0.3)
+    assert len(_shortfalls(np.ones(160))) > 12 > len(_shortfalls(spectrum[1:]))
 
 
 @pytest.mark.parametrize("count", [60, 1500])

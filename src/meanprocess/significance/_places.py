@@ -11,6 +11,7 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy.sparse import csc_array
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
 
 from meanprocess._types import Array, Indices
 from meanprocess.errors import InputError
@@ -32,10 +33,13 @@ FEWEST_PLACES = 8
 _MOST_CELLS = 512
 # Reaches are shares of the map's width.
 _LONGEST_REACH, _REACHES = 1.0, 8
-# The numbers of waves against which a difference may be judged, from the safest to the most powerful.
-_REFERENCE_WAVES = (5, 10, 20, 40)
-# A spectrum is flat up to a wave if the next three times as many keep this share of its mean power.
-_FLAT = 0.7
+# The waves to which a spectrum is fitted, and how many of them a difference is judged against.
+_SPECTRUM_WAVES, _FEWEST_REFERENCES, _MOST_REFERENCES = 160, 6, 20
+# Beyond the fewest, a reference serves if the contrast has less than this many times its variance.
+_MOST_SHORTFALL = 1.6
+# The spectra on offer: the wave at which a field's power falls off, and its height above the nugget.
+# The corner is area / (4π reach²), so the lowest is that of a reach of a fifth of the map's side.
+_CORNERS, _HEIGHTS = np.geomspace(2, 128, 7), np.append(0, np.geomspace(1, 1000, 10))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +87,7 @@ class Places(Exchange):
 
     @cached_property
     def _long_waves(self) -> Array:
-        return self._waves(_LONGEST_REACH)[:, : 4 * _REFERENCE_WAVES[-1]]
+        return self._waves(_LONGEST_REACH)[:, :_SPECTRUM_WAVES]
 
     def _fitted_reach(self, points: Array) -> float:
         """The reach that fits the columns' covariance best, in least squares beside a nugget.
@@ -108,8 +112,8 @@ class Places(Exchange):
     def comparison(self, samples: Sequence[Array], rng: np.random.Generator) -> Comparison:
         """Judge the contrast of the samples against the same contrast times each of the longest waves.
 
-        Those have no mean, and about the contrast's variance, whether the samples mingle, lie apart or share places.
-        So under the null hypothesis any rotation of them all is as likely.
+        Those have no mean, whether the samples mingle, lie apart or share places. Once they are scaled to the
+        contrast's variance, any rotation of them all is as likely under the null hypothesis.
         """
         sizes, points = [len(each) for each in samples], np.concatenate(samples)
         sample = np.repeat(np.arange(len(sizes)), sizes)
@@ -122,8 +126,12 @@ class Places(Exchange):
         known = np.linalg.qr(np.hstack([roots, contrasts]))[0]
         bases = [_orthonormal(contrast[:, None], waves, known) for contrast in contrasts.T]
         moments = summing @ np.hstack([points, points**2 / np.sqrt(2)])
-        count = min(_flat_count((basis[:, 1:].T @ moments) ** 2) for basis in bases)
-        mixing = np.hstack([basis[:, : 1 + count] for basis in bases]).T
+        shortfalls = [_shortfalls(np.sum((basis[:, 1:].T @ moments) ** 2, axis=1)) for basis in bases]
+        count = min(map(len, shortfalls)) - 1
+        scaled = [
+            basis[:, : 1 + count] * np.sqrt(each[: 1 + count]) for basis, each in zip(bases, shortfalls, strict=True)
+        ]
+        mixing = np.hstack(scaled).T
         each_alone = np.eye(len(bases))
 
         def draw(rng: np.random.Generator, n_draws: int) -> Array:
@@ -168,14 +176,18 @@ def _orthonormal(contrast: Array, waves: Array, known: Array) -> Array:
     return np.hstack([contrast / np.linalg.norm(contrast), basis[:, known.shape[1] :][:, new]])
 
 
-def _flat_count(power: Array) -> int:
-    """The number of waves over which a spectrum, of shape (n_waves, n_columns), stays flat."""
-    spectrum, count = power.sum(axis=1), min(_REFERENCE_WAVES[0], len(power))
-    for more in _REFERENCE_WAVES[1:]:
-        if len(spectrum) < more or spectrum[count : 4 * more].mean() < _FLAT * spectrum[:count].mean():
-            break
-        count = more
-    return count
+def _shortfalls(power: Array) -> Array:
+    """The contrast's variance over its own, and over that of each reference that serves, given the references' power.
+
+    Wave k of an exponential field with a nugget has a variance of about 1 + height · (1 + k / corner)^(−3/2).
+    Such spectra are averaged by Whittle's likelihood.
+    """
+    wave = np.arange(1 + len(power))
+    spectra = np.array([1 + height * (1 + wave / corner) ** -1.5 for corner in _CORNERS for height in _HEIGHTS])
+    deviance = len(power) * np.log(np.sum(power / spectra[:, 1:], axis=1) + TINY) + np.log(spectra[:, 1:]).sum(axis=1)
+    ratios = softmax(-deviance / 2) @ (spectra[:, :1] / spectra)
+    count = np.clip(np.sum(ratios[1:] < _MOST_SHORTFALL), _FEWEST_REFERENCES, _MOST_REFERENCES)
+    return np.asarray(ratios[: 1 + count])
 
 
 @dataclass(frozen=True, eq=False)
