@@ -17,14 +17,14 @@ def test_two_hundred_irrelevant_covariates_drop_out(scene):
     assert (model.explain().acts[list(bands)] == "not used").sum() >= 198
 
 
-def test_a_sensor_s_footprint_is_found_and_reported(scene):
+def test_a_sensor_s_blur_is_found_and_reported(scene):
     hills = scene((40, 40))
     green = hills.noise(0.4, seed=1).rename("green")
     seen = green.copy(data=gaussian_filter(green, 0.9) / gaussian_filter(np.ones(green.shape), 0.9))
     truth = (3 * seen + 0.3 * hills.noise(6, seed=2)).rename("tas")
     model = mp.MapModel().fit(hills.coarsen(truth), green)
     words = model.explain().acts["green"].split()
-    assert words[:4] == ["through", "a", "footprint", "of"]
+    assert words[:4] == ["through", "a", "blur", "of"]
     assert 0.7 <= float(words[4].strip(";")) <= 1.2
     assert (model.predict().tas - truth).std() < 0.2 * (3 * (green - seen)).std()
 

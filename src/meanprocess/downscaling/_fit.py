@@ -14,6 +14,7 @@ from meanprocess.downscaling._groups import depth_for, evenly
 from meanprocess.downscaling._mediation import DONOR_DEPTH, lend_covariates
 from meanprocess.downscaling._outliers import with_outlying_readings
 from meanprocess.downscaling._problem import Problem, Scene, condensed, with_past, with_sound_covariates, with_stations
+from meanprocess.downscaling._source_grids import with_footprints, with_parts
 from meanprocess.downscaling.field import MOST_EXACT_BAGS, WholeField
 from meanprocess.downscaling.model import (
     Batch,
@@ -59,7 +60,7 @@ def fit(
 ) -> list[WholeField]:
     """A field for each scene. They share one model. `progress` is told roughly what share of the work is done."""
     progress(0.1)
-    problem = with_past(with_sound_covariates(problem))
+    problem = with_footprints(with_past(with_sound_covariates(problem)))
     model = _unlearned(problem, method)
     if model.published:
         return _published_fields(model, problem, kernel, learned=False)
@@ -83,7 +84,7 @@ def fit(
 
 def condition(model: Model, problem: Problem) -> list[WholeField]:
     """The same, from a model that was learned before. Nothing is searched for."""
-    problem = with_past(with_sound_covariates(problem))
+    problem = with_footprints(with_past(with_sound_covariates(problem)), model.sources)
     if model.published:
         return _published_fields(model, problem, None, learned=True)
     problem = _with_points(model, problem)[1]
@@ -168,7 +169,7 @@ def _with_points(model: Model, problem: Problem) -> tuple[Model, Problem]:
             scaling = Scaling.of([lenders], model.columns, problem.spacing)
             observed, regressions = lend_covariates(observed, lenders, scaling, mediator, model.regressions)
             model = replace(model, regressions=regressions)
-        found.append(observed)
+        found.append(with_parts(problem, scene._replace(observations=observed), model.columns))
     return model, problem.observing(found)
 
 
@@ -207,6 +208,8 @@ def _patches(model: Model, problem: Problem, columns: Columns) -> list[Patch]:
             scene = scene._replace(
                 observations=with_stations(problem, scene, columns, rows=np.unique(np.concatenate(sets)))
             )
+        if not scene.observations.footprints:
+            scene = scene._replace(observations=with_parts(problem, scene, columns, np.concatenate(sets)))
         residuals, carried = _residuals(model, problem, scene), scene.observations.self_contained
         read = ~carried | (past & (scene.domain.survey.held > 0))
         taken = [residuals.take(rows) for rows in sets]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from meanprocess.downscaling.model import (
     Record,
     Sites,
     Source,
+    SourceGrid,
     Timeline,
     Units,
     cell_pasts,
@@ -61,6 +62,8 @@ class Problem:
         When each slice is. Without one, slices are unrelated.
     steady
         Whether the scenes differ only in their weights, so that each can learn from the others' values.
+    grids
+        By number, the sources that may see more than their plain cells.
     """
 
     scenes: list[Scene]
@@ -75,6 +78,7 @@ class Problem:
     record: Record | None = None
     timeline: Timeline | None = None
     steady: bool = False
+    grids: dict[int, SourceGrid] = field(default_factory=dict)
 
     @property
     def spacing(self) -> float:

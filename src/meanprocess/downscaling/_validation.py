@@ -14,8 +14,9 @@ from meanprocess.downscaling._fit import fit
 from meanprocess.downscaling._groups import compact_groups, evenly, spacing
 from meanprocess.downscaling._options import Request
 from meanprocess.downscaling._problem import Problem, Scene, condensed
+from meanprocess.downscaling._source_grids import with_footprints, with_parts
 from meanprocess.downscaling.field import OverRegions, sums_over
-from meanprocess.downscaling.model import Columns, Observations, Scaling, Units, normalised
+from meanprocess.downscaling.model import Columns, Observations, Scaling, Units, cell_means, normalised, seen_means
 from meanprocess.downscaling.tiling import InMemory
 from meanprocess.errors import InputError
 
@@ -45,7 +46,7 @@ def one_scale_up(problem: Problem) -> pd.DataFrame:
     extent = mass[:, None] if summed else 1
     truth = observed.values[cells] * extent
     # Only the cells' means are asked for, so quadrature points will do for their units.
-    parts = condensed(scene, cells, columns, _DEPTH).within(cells)
+    parts = _as_seen(problem, cells, condensed(scene, cells, columns, _DEPTH).within(cells))
     centres = (parts.weights @ Scaling.of([parts], columns, problem.spacing)(parts))[:, : columns.n_position or None]
     groups = compact_groups(centres, _MOST_MERGED)
     merge = sparse.csr_array((np.ones(cells.size), (groups, np.arange(cells.size))))
@@ -79,6 +80,17 @@ def one_scale_up(problem: Problem) -> pd.DataFrame:
     report = scores(truth, estimates, np.isfinite(merged.values[groups]))
     report.attrs["note"] = NOTE.format(cells.size, merge.shape[0])
     return report
+
+
+def _as_seen(problem: Problem, cells: Indices, parts: Units) -> Units:
+    """What is recovered is the source's own values, and those follow the covariates as the source saw them."""
+    problem = with_footprints(problem)
+    footprints = with_parts(problem, problem.scenes[0], problem.columns, cells).take(cells).footprints
+    shifts = np.nan_to_num(
+        seen_means(footprints, parts, lambda points: points) - cell_means(parts.weights, parts.points)
+    )
+    shifts[:, : problem.columns.n_position] = 0
+    return replace(parts, points=parts.points + shifts[parts.home])
 
 
 def _interpolated(centres: Array, pooling: Matrix, merged: Array) -> Array:

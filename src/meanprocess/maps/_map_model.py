@@ -105,6 +105,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         bounds: Sequence[float | None] | None = None,
         noise: Any = 0.0,
         bias: Any = "auto",
+        footprint: Any = "auto",
         extrapolate: bool = False,
         method: str = "auto",
         kernel: Kernel | None = None,
@@ -114,6 +115,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         self.value, self.covariates, self.labels, self.kind, self.weights = value, covariates, labels, kind, weights
         self.bounds, self.noise, self.bias, self.extrapolate, self.method = bounds, noise, bias, extrapolate, method
         self.kernel, self.random_state, self.n_jobs = kernel, random_state, n_jobs
+        self.footprint = footprint
 
     def _options(self, **given: Any) -> Options:
         options = {name: getattr(self, name) for name in Options._fields}
@@ -213,7 +215,9 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         saved = _saved.Saved.read(Path(path))
         names = ("value", "covariates", "labels", "kind", "bounds", "bias", "extrapolate", "method")
         data = {name: saved.options[name] for name in ("weights", "noise") if name not in saved.unkept}
-        model = cls(**{name: saved.options[name] for name in names}, **data)
+        model = cls(
+            **{name: saved.options[name] for name in names}, **data, footprint=saved.options.get("footprint", 0.0)
+        )
         model._saved = saved
         return model
 
@@ -335,6 +339,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
             in the value's units for one of the covariate's; the `length_scale` over which the effect bends, which for
             position is in km where the map has a CRS; and how it `acts`. For sources: the mean `bias`, the `gain`, the
             standard deviation of the `noise`, and the `worth`: the share of the error variance that it removes.
+            A map also has its `footprint`, in its own cells, and `acts` names any covariates of its own.
         """
         fitted = self._require_fit()
         with threads(self.n_jobs):
@@ -415,6 +420,7 @@ def downscale(
     stations: Any = None,
     history: Any = None,
     bias: Any = "auto",
+    footprint: Any = "auto",
     mediator: Any = None,
     onto: Any = None,
     quantiles: ArrayLike | None = None,
@@ -433,7 +439,8 @@ def downscale(
     Parameters
     ----------
     coarse : DataArray, Dataset, GeoDataFrame, list of them, or None
-        On any grid or polygons, in any CRS. Other dimensions, such as time, carry through.
+        On any grid or polygons, in any CRS. Other dimensions, such as time, carry through. A grid's variable that is
+        named as a covariate is what the source itself saw, such as a model's own terrain.
     fine : Dataset, DataArray, list of them, or GeoDataFrame
         The covariates. Bands are covariates, and the first of a list sets the grid. Chunked input gives chunked output.
     value : str, optional
@@ -459,6 +466,9 @@ def downscale(
     bias : "auto", False, or a list with one for each map
         By default a map gets a learned level, gain and smooth error wherever stations, history or an earlier map can
         show them, and is then not reproduced. False keeps it exact.
+    footprint : "auto", float, or a list with one for each map
+        How much smoother than its grid a map of means is: the standard deviation of a Gaussian blur, in its own cells.
+        By default it is learned, and is zero without decisive evidence. At zero each cell is an exact mean.
     mediator : DataArray, Dataset or str, optional
         A coarse variable that is known both where the values are and where the covariates are.
     onto : like `fine`, optional
@@ -496,7 +506,7 @@ def downscale(
     True
     """
     options = Options(
-        value, covariates, labels, kind, weights, bounds, noise, bias, extrapolate, checked_method(method)
+        value, covariates, labels, kind, weights, bounds, noise, bias, extrapolate, checked_method(method), footprint
     )
     model = MapModel(**options._asdict(), kernel=kernel, random_state=random_state, n_jobs=n_jobs)
     request = Request.of(kind, quantiles, draws, random_state, extrapolate)

@@ -33,6 +33,7 @@ from meanprocess.maps._points import is_inside, sites_at
 from meanprocess.maps._quantity import is_total
 from meanprocess.maps._scenes import Measured, Observer
 from meanprocess.maps._slices import Periods, Slices
+from meanprocess.maps._source_grids import source_grid
 from meanprocess.maps._stations import Stations, check_units
 
 MOST_CELLS = 5_000_000
@@ -56,6 +57,7 @@ class Options(NamedTuple):
     bias: Any = "auto"
     extrapolate: bool = False
     method: str = "auto"
+    footprint: Any = "auto"
 
 
 class StationPlaces(NamedTuple):
@@ -217,6 +219,15 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
 
     observer = Observer(reader, kind, measured, stations, sites, said, linking, options.method == "auto")
     scenes = observer.scenes(picked)
+    plain_means = kind == "mean" and options.method == "auto" and not linking
+    footprints, firsts = (
+        _for_each(options.footprint, len(maps), "footprint"),
+        np.searchsorted(reader.source, range(len(maps))),
+    )
+    grids = [
+        source_grid(*each, fine, periods or slices, plain_means)
+        for each in zip(maps, given, firsts.tolist(), footprints, strict=True)
+    ]
     problem = Problem(
         scenes,
         _columns(fine, linking if options.method == "auto" else None, reader),
@@ -230,6 +241,7 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         timeline=slices.timeline.with_means(periods.weights) if periods else slices.timeline,
         steady=all(array.ndim == 2 + (CLASS in array.dims) for array in fine.arrays[: len(fine.layers)])
         and not linking,
+        grids={number: grid for number, grid in enumerate(grids) if grid},
     )
     guided = attrs if maps and attrs is not maps[0].attrs else None
     known = Known(fine.classes, known.pixel if known else pixel_width(fine.support), problem.sources, said, guided)

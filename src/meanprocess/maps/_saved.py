@@ -50,6 +50,7 @@ class Saved:
     @classmethod
     def of(cls, model: Model, problem: MapProblem, options: Options, data: Data, kernel: Kernel | None) -> Saved:
         classes, listed = problem.fine.classes, isinstance(data.coarse, list | tuple)
+        footprints = [source.footprint for source in model.sources[: len(problem.maps)]]
         record = {
             "value": problem.name,
             "covariates": list(classes),
@@ -59,6 +60,7 @@ class Saved:
             "bounds": [float(bound) if np.isfinite(bound) else None for bound in problem.problem.bounds],
             "noise": _recorded(options.noise, listed),
             "bias": _recorded(options.bias, True),
+            "footprint": footprints if listed else next(iter(footprints), 0.0),
             "mediator": _recorded(data.mediator),
             "extrapolate": bool(options.extrapolate),
             "method": model.method,

@@ -43,6 +43,7 @@ def validate(
     stations: Any = None,
     history: Any = None,
     bias: Any = "auto",
+    footprint: Any = "auto",
     random_state: Seed = 0,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
@@ -74,7 +75,7 @@ def validate(
             raise InputError("Merged cells have no history. Give stations, or hold some dates out of it and compare.")
         data, options = (
             Data(coarse, fine, stations, history),
-            Options(value, covariates, labels, kind, weights, bounds, noise, bias),
+            Options(value, covariates, labels, kind, weights, bounds, noise, bias, footprint=footprint),
         )
         problem = read_problem(data, options)
         return one_scale_up(problem.problem) if stations is None else _at_stations(problem, data, options)
@@ -114,6 +115,7 @@ def _at_stations(problem: MapProblem, data: Data, options: Options) -> pd.DataFr
             mean, std = hidden(data.coarse, data.history, False, table, table_site)
             # A product that is already on the fine grid states no spread.
             estimates["product alone"] = mean, std if np.nanmax(std) > 1e-6 * np.nanstd(mean) else None
+            model.set_params(footprint="auto")
             estimates["stations alone"] = hidden(None, None, True, points, site)
     compared = np.isfinite(np.sum([mean for mean, _ in estimates.values()], axis=0))
     report = scores(as_numbers(points[problem.name], "The readings"), estimates, compared)

@@ -36,6 +36,7 @@ def downscale(
     also: shared.Also = None,
     history: shared.History = None,
     bias: shared.Bias = None,
+    footprint: shared.Footprint = None,
     mediator: shared.Mediator = None,
     onto: Annotated[
         list[str] | None, typer.Option(help="Covariates to predict on in place of FINE. May be repeated.")

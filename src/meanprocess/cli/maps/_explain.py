@@ -14,11 +14,12 @@ from meanprocess.io import PICTURES, TABLE_OUTPUTS, Output, staged
 _DETAIL = (
     "share: of the detail inside cells. slope: the change in the value for one unit of the covariate.\n"
     "length_scale: over which the effect bends; for position, in km if the map has a CRS.\n"
-    "acts: whether a pixel's own value counts, its blur over a sensor's footprint, or its surroundings."
+    "acts: whether a pixel's own value counts, its blur by a sensor, or its surroundings."
 )
 _SOURCES = (
     "bias: a source's mean error. gain: how far it moves for one unit of the truth.\n"
-    "noise: the standard deviation of its own error. worth: the share of the error variance that it removes."
+    "noise: the standard deviation of its own error. worth: the share of the error variance that it removes.\n"
+    "footprint: the width, in its own cells, of the blur through which it is reproduced."
 )
 
 
@@ -39,6 +40,7 @@ def explain(
     also: shared.Also = None,
     history: shared.History = None,
     bias: shared.Bias = None,
+    footprint: shared.Footprint = None,
     mediator: shared.Mediator = None,
     extrapolate: shared.Extrapolate = False,
     method: shared.Method = None,

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from meanprocess import MapModel
 
 _PLACES = ("longitude", "lon", "latitude", "lat")
-_ONLY_FOR_MAPS = ("stations", "also", "history", "bias", "model", "save_model")
+_ONLY_FOR_MAPS = ("stations", "also", "history", "bias", "footprint", "model", "save_model")
 _IGNORED_BY_TABLES = ("select", "chunks", "scheduler", "extrapolate")
 
 
@@ -45,6 +45,7 @@ class Inputs:
     bounds: tuple[float | None, ...] | None
     noise: Any
     bias: Any
+    footprint: Any
     method: str | None
     select: dict[str, list[str]]
     encoding: str
@@ -85,6 +86,7 @@ class Inputs:
             and tuple(None if each.lower() in ("none", "") else number(each, "--bounds") for each in bounds),
             noise=noise and _one_or_each([*map(_number_or_name, listed([noise]) if flags["also"] else [noise])]),
             bias=_one_or_each([*map(_bias, listed(flags["bias"]))]),
+            footprint=_one_or_each([*map(_number_or_name, listed(flags["footprint"]))]),
             method=flags.get("method"),
             select={dim: [step for each, step in steps if each == dim] for dim, _ in steps},
             encoding=flags["encoding"],
@@ -127,7 +129,7 @@ class Inputs:
     @property
     def options(self) -> dict[str, Any]:
         """Only those that were given, so that a file's metadata or a saved model can settle the rest."""
-        names = ("value", "covariates", "kind", "bounds", "noise", "bias", "method")
+        names = ("value", "covariates", "kind", "bounds", "noise", "bias", "footprint", "method")
         given = {name: getattr(self, name) for name in names} | {"labels": self.labels or None}
         return {name: each for name, each in given.items() if each is not None}
 
@@ -168,7 +170,11 @@ class Inputs:
         model = meanprocess.MapModel.load(self.model.path)
         for name, given in self.options.items():
             own = model.get_params()[name]
-            if name != "noise" and _comparable(name, given) != _comparable(name, own):
+            if (
+                name != "noise"
+                and (name, given) != ("footprint", "auto")
+                and _comparable(name, given) != _comparable(name, own)
+            ):
                 raise InputError(f"--{name} differs from that of {self.model.path}, {own}. Leave it out, or fit again.")
         return model
 

@@ -55,6 +55,13 @@ Bias = Annotated[
         "one each, with commas. Default: auto."
     ),
 ]
+Footprint = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="How much smoother than its grid a map is, in its cells: auto learns it, and 0 keeps cells exact. One for "
+        "all maps or one each, with commas. Default: auto."
+    ),
+]
 Mediator = Annotated[str | None, typer.Option(help="What links unmatched data: a file, or a name in COARSE.")]
 Method = Annotated[str | None, typer.Option(help="auto (the default), deconditional, variational, vbagg or kriging.")]
 Extrapolate = Annotated[bool, typer.Option("--extrapolate", help="Predict outside the coarse cells too.")]

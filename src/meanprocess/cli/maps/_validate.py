@@ -28,6 +28,7 @@ def validate(
     also: shared.Also = None,
     history: shared.History = None,
     bias: shared.Bias = None,
+    footprint: shared.Footprint = None,
     select: shared.Select = None,
     seed: _flags.Seed = 0,
     workers: _flags.Workers = None,

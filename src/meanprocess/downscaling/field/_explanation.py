@@ -21,7 +21,7 @@ from meanprocess.process import Censored
 
 _TILES, _UNITS, _SLICES, _BINS = 24, 1200, 6, 10
 COLUMNS = ["role", "share", "slope", "slope_std", "length_scale", "acts", "bias", "gain", "noise", "worth"]
-COLUMNS += ["time_scale"]
+COLUMNS += ["time_scale", "footprint"]
 
 
 class Curve(NamedTuple):
@@ -205,6 +205,8 @@ class Explanation:
                 "role": "stations" if source.stations else "source",
                 "bias": float(bias),
                 "gain": float(gain),
+                "footprint": np.nan if source.stations else source.footprint,
+                "acts": f"at its own {', '.join(source.covariates)}" if source.covariates else np.nan,
                 "noise": float(np.sqrt(noise[own].mean())),
                 "worth": float(np.clip(1 - np.nanmean(found["_std"] ** 2) / (wider or np.inf), 0, 1)),
             }
@@ -221,7 +223,7 @@ def _gain(said: Array, truth: Array) -> float:
 def _acts(features: list[Feature]) -> str:
     ways = [
         f"through its surroundings, over {each.width:.2g} pixels" if each.role == "surroundings"
-        else f"through a footprint of {each.width:.2g} pixels" if each.blurred
+        else f"through a blur of {each.width:.2g} pixels" if each.blurred
         else "directly"
         for each in features
     ]  # fmt: skip

@@ -62,7 +62,7 @@ def error_shapes(source: Source, scaling: Scaling) -> list[Kernel]:
 def _errors(sources: Sequence[Source], scaling: Scaling) -> list[Component]:
     errors: list[Component] = []
     for number, source in enumerate(sources):
-        errors += [RowError(0.02, source=number)] * (source.learned or source.corrected)
+        errors += [RowError(1e-3 if source.footprint else 0.02, source=number)] * (source.learned or source.corrected)
         if source.biased or source.corrected:
             errors += [SmoothError(0.02, shape, source=number) for shape in error_shapes(source, scaling)]
     return errors

@@ -11,6 +11,7 @@ import numpy as np
 
 from meanprocess._types import Array, Indices, Mask, Matrix
 from meanprocess.columns import wild
+from meanprocess.downscaling.model._footprints import Footprint
 from meanprocess.downscaling.model._units import Units
 from meanprocess.errors import InputError, warn
 
@@ -21,6 +22,8 @@ class Source(NamedTuple):
     It may be `biased` against other sources, or `corrected` by its own past, and its noise may be `learned`.
     A biased source's mean over a slice is m where the trusted ones' is about `offset` + `slope` × m, and its variance
     is `ratio` times theirs. `typical` is the variance in a usual slice.
+
+    One on a grid may have a `footprint`, with the spread and `edge_error` of a `Width`, and `covariates` of its own.
     """
 
     name: str
@@ -33,6 +36,10 @@ class Source(NamedTuple):
     slope: float = 1.0
     ratio: float = 1.0
     typical: float = 0.0
+    footprint: float = 0.0
+    footprint_std: float = 0.0
+    edge_error: float = 0.0
+    covariates: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +72,8 @@ class Observations:
         For a station, the cells that it lies in.
     mix : csr_array of shape (n_rows, n_rows), optional
         Each row observes this combination of rows' bags, and not its own.
+    footprints
+        What the rows of some sources observe in place of their own bags.
     """
 
     values: Array
@@ -83,6 +92,7 @@ class Observations:
     carried: Units | None = None
     under: Matrix | None = None
     mix: Matrix | None = None
+    footprints: tuple[Footprint, ...] = ()
 
     @classmethod
     def of(cls, values: Array, noise: Array | float | None, kind: str, extent: Array, centres: Array) -> Observations:
@@ -134,7 +144,10 @@ class Observations:
     def take(self, rows: Indices) -> Observations:
         taken: dict[str, Any] = {key: getattr(self, key)[rows] for key in _BY_ROW}
         carried = None if self.carried is None else self.carried.within(rows)
-        return Observations(**taken, carried=carried, mix=None if self.mix is None else self.mix[rows][:, rows])
+        mix = None if self.mix is None else self.mix[rows][:, rows]
+        return Observations(
+            **taken, carried=carried, mix=mix, footprints=tuple(each.take(rows) for each in self.footprints)
+        )
 
     def of_slices(self, slices: Indices) -> Observations:
         changes: dict[str, Any] = {key: getattr(self, key)[:, slices] for key in _BY_SLICE}
@@ -154,7 +167,7 @@ class Observations:
         return replace(self, carried=units if self.carried is None else Units.joined([self.carried, units]))
 
 
-_BY_ROW = [each.name for each in fields(Observations)][:-3]
+_BY_ROW = [each.name for each in fields(Observations)][:-4]
 _BY_SLICE = _BY_ROW[:5]
 
 

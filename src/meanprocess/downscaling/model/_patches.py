@@ -11,6 +11,7 @@ from scipy import sparse
 from meanprocess._types import Array, Indices, Mask
 from meanprocess.downscaling._groups import alike_columns, depth_for, evenly
 from meanprocess.downscaling.model._components import Rows
+from meanprocess.downscaling.model._footprints import seen_through
 from meanprocess.downscaling.model._history import History, Record, filled
 from meanprocess.downscaling.model._model import LEAST_VARIANCE, Model, SliceGroup
 from meanprocess.downscaling.model._observations import Observations
@@ -45,6 +46,7 @@ class Batch(NamedTuple):
 
 
 def rows_of(model: Model, observed: Observations, at: Embeddings, crowding: Array, past: Array) -> Rows:
+    at = seen_through(observed.footprints, at, model.scaling)
     return Rows(at, model.scaling.of_points(observed.centres), observed.source, observed.nugget, crowding, past)
 
 
@@ -173,7 +175,8 @@ def _past_rows(model: Model, units: Units, observed: Observations, rows: Rows) -
     # A station's past is that of its unit, and comes with the row.
     seen = (in_sight > 0.5) | ~in_sight.any(axis=1, keepdims=True) | corrected[:, None]
     truth = len(model.sources)
-    source = np.append(np.where(corrected, observed.source, truth)[kept], np.full(some.size, truth))
+    blurred = np.array([source.footprint > 0 for source in model.sources])[observed.source]
+    source = np.append(np.where(corrected | blurred, observed.source, truth)[kept], np.full(some.size, truth))
     joined = Rows(
         Embeddings(np.vstack([cells.points, x]), weights),
         np.vstack([rows.places[kept], x[:, : rows.places.shape[1]]]),

@@ -16,8 +16,9 @@ from scipy.special import logsumexp, softmax
 
 from meanprocess._types import Array, Indices
 from meanprocess.downscaling._groups import alike_columns, evenly, members
+from meanprocess.downscaling.model._footprints import seen_means
 from meanprocess.downscaling.model._patches import Patch
-from meanprocess.downscaling.model._units import Columns, Feature, Scaling, cell_means
+from meanprocess.downscaling.model._units import Columns, Feature, Scaling
 from meanprocess.embeddings import Embeddings, choose_landmarks, inner
 from meanprocess.errors import listing, warn
 from meanprocess.kernels import Gaussian, Kernel, Matern12, Matern32
@@ -33,9 +34,9 @@ _FEWEST_TO_TELL = 50
 _RESIDUALS = ((Matern32(0.6), 0.003), (Matern32(0.3), 0.01), (Matern12(0.6), 0.001), (Matern12(0.3), 0.5))
 # The slab: the prior variance of a slope over that of the residual, and of its variation over its own.
 _SLAB = np.array(list(product((0.1, 1.0, 10.0, 100.0), (0.003, 0.1, 1.0))))
-# Footprints, as Gaussian widths in pixels, and the prior weights of none and of each.
-_FOOTPRINTS, _FOOTPRINT_PRIOR = (0.5, 0.8, 1.2, 1.8), (0.7, 0.135, 0.105, 0.045, 0.015)
-# Cell means barely show a footprint. A log Bayes factor up to this size is mostly the screening's own misfit.
+# How a fine sensor may blur the covariates: Gaussian widths in pixels, and the prior weights of none and of each.
+_BLURS, _BLUR_PRIOR = (0.5, 0.8, 1.2, 1.8), (0.7, 0.135, 0.105, 0.045, 0.015)
+# Cell means barely show such a blur. A log Bayes factor up to this size is mostly the screening's own misfit.
 _MISFIT, _MISFIT_SHARE = 3.0, 0.7
 # The surroundings reach one of these shares of a cell's side, and need this log Bayes factor.
 _SURROUNDINGS, _SURROUNDINGS_EVIDENCE = (1 / 3, 0.9), 3.5
@@ -193,7 +194,9 @@ def _values(patches: Sequence[Patch]) -> Array:
 
 
 def _means(patches: Sequence[Patch], change: Callable[[Array], Array]) -> Array:
-    return np.nan_to_num(np.vstack([cell_means(units.weights, change(units.points)) for units, *_ in patches]))
+    return np.nan_to_num(
+        np.vstack([seen_means(each.residuals.observations.footprints, each.units, change) for each in patches])
+    )
 
 
 def _terms(patches: Sequence[Patch], scaling: Scaling) -> list[_Terms]:
@@ -243,11 +246,11 @@ def selected(read: Callable[[Columns], list[Patch]], columns: Columns, spacing: 
         return columns.with_features(features)
 
     side = float(np.sqrt(np.median(np.concatenate([np.diff(patch.units.mass.indptr) for patch in patches]))))
-    forms = [(width, "covariate") for width in _FOOTPRINTS]
+    forms = [(width, "covariate") for width in _BLURS]
     forms += [(round(share * side, 1), "surroundings") for share in _SURROUNDINGS]
     blurred = columns.with_features([each._replace(width=w, role=role) for w, role in forms for each in features])
     means, own = _means(read(blurred), lambda points: points), list(kept) * len(forms)
-    # A footprint moves value across cells' edges, and leaves the bends as they are.
+    # A blur moves value across cells' edges, and leaves the bends as they are.
     further = [
         terms[n]._replace(
             means=(means[:, group] - scaling.centre[columns.groups[n]]) * scaling.factor[columns.groups[n]]
@@ -256,29 +259,29 @@ def selected(read: Callable[[Columns], list[Patch]], columns: Columns, spacing: 
     ]
     screening = _Screening(patches, scaling, [*(terms[n] for n in kept), *further])
     return columns.with_features(
-        _forms(screening, features, list(kept.values()), blurred.features[len(_FOOTPRINTS) * len(kept) :])
+        _forms(screening, features, list(kept.values()), blurred.features[len(_BLURS) * len(kept) :])
     )
 
 
-def _average_footprint(belief: Array) -> float:
-    """The width that keeps as much of a wave four pixels long as no footprint and the others do, on average."""
+def _average_blur(belief: Array) -> float:
+    """The width that keeps as much of a wave four pixels long as no blur and the others do, on average."""
     steps, widths = np.arange(-8, 9), np.arange(0.2, 1.81, 0.02)
     kept = softmax(-((steps / widths[:, None]) ** 2) / 2, axis=1) @ np.cos(np.pi * steps / 2)
-    average = belief @ np.append(1, np.interp(_FOOTPRINTS, widths, kept))
+    average = belief @ np.append(1, np.interp(_BLURS, widths, kept))
     return round(float(widths[np.abs(kept - average).argmin()]), 2) if average < 0.98 else 0.0
 
 
 def _forms(
     screening: _Screening, features: list[Feature], variances: list[Array], surroundings: Sequence[Feature]
 ) -> list[Feature]:
-    """A sensor's footprint, which all covariates share, and the surroundings of those that act through them."""
+    """A fine sensor's blur, which all covariates share, and the surroundings of those that act through them."""
     count = len(features)
-    choices = [{step * count + n: each for n, each in enumerate(variances)} for step in range(len(_FOOTPRINTS) + 1)]
+    choices = [{step * count + n: each for n, each in enumerate(variances)} for step in range(len(_BLURS) + 1)]
     screening.chosen = dict(choices[0])
     screening.settle()
     screening.reweigh()
     around = range(len(choices) * count, len(choices) * count + len(surroundings))
-    # Either can pass for the other, so surroundings are tried with the likeliest footprint and with none.
+    # Either can pass for the other, so surroundings are tried with the likeliest blur and with none.
     evidence = np.array([screening.evidence(each) for each in choices])
     score, best, slab = max(
         (evidence[step] + gain - evidence.max(), number, slab)
@@ -288,5 +291,5 @@ def _forms(
     if wide := bool(score > _SURROUNDINGS_EVIDENCE):
         evidence = np.array([screening.evidence(each | {around[best]: slab}) for each in choices])
     odds = evidence - evidence[0]
-    width = _average_footprint(softmax(odds - _MISFIT_SHARE * odds.clip(-_MISFIT, _MISFIT) + np.log(_FOOTPRINT_PRIOR)))
+    width = _average_blur(softmax(odds - _MISFIT_SHARE * odds.clip(-_MISFIT, _MISFIT) + np.log(_BLUR_PRIOR)))
     return [each._replace(width=width) for each in features] + [surroundings[best]] * wide

@@ -29,7 +29,7 @@ class Feature(NamedTuple):
 
     @property
     def blurred(self) -> bool:
-        """Whether the window is real. One of up to half a pixel only hedges against a footprint that may be there."""
+        """Whether the window is real. One of up to half a pixel only hedges against a blur that may be there."""
         return self.width > 0.5
 
     def stretched(self, stretch: float) -> float:

@@ -227,11 +227,11 @@ class TilePosterior:
     @property
     def probe_rows(self) -> Indices:
         assert self.rows.at.weights is not None
-        return np.repeat(np.arange(len(self.rows.at)), np.diff(self.rows.at.weights.indptr))
+        return np.asarray(self.rows.at.weights.argmax(axis=0))
 
     @cached_property
     def probes(self) -> Points:
-        """Each has its row's past."""
+        """Each has the past of the row that it weighs most in."""
         return Points.of(self.rows.at.points, self.rows.past[self.probe_rows])
 
     @cached_property
