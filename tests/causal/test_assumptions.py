@@ -1,10 +1,11 @@
+import re
 import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from meanprocess import MeanprocessWarning
+from meanprocess import InputError, MeanprocessWarning
 
 
 def bending(highest, seed=0):
@@ -82,3 +83,66 @@ def test_rows_with_the_outcome_expose_a_direct_effect(fuse):
 def test_rows_with_the_outcome_pass_a_true_assumption(fuse):
     with warnings.catch_warnings(action="error"):
         assert "do not contradict" in fuse(*world(rows=200)).summary(1, 0)
+
+
+def test_the_surrogacy_test_allows_for_groups(fuse):
+    """Whole schools were treated, and each has a level of its own that the mediator does not show."""
+    second, alarms = world(rows=60)[1], {None: 0, "school": 0}
+    for rng in map(np.random.default_rng, range(10)):
+        school = np.arange(200) // 10
+        y = rng.normal(school % 2)
+        first = {"school": school, "x": school % 2, "y": y, "t": rng.normal(y + 2 * rng.normal(size=20)[school], 0.5)}
+        for groups in alarms:
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                fuse(first, second, groups=groups)
+            alarms[groups] += any("contradict" in str(each.message) for each in caught)
+    assert alarms[None] >= 4 and alarms["school"] <= 1
+
+
+def with_treatment_in_both(selection, rows=600):
+    """x lowers y by 1, and y raises t by 2, but x also raises t by 3. In the second study, y shows who was selected."""
+    rng = np.random.default_rng(0)
+
+    def study(selection):
+        hidden = rng.normal(size=rows)
+        x = 1 * (rng.normal(selection * hidden) > 0)
+        return pd.DataFrame({"x": x, "y": hidden - x, "t": rng.normal(2 * (hidden - x) + 3 * x)})
+
+    return study(0), study(selection)
+
+
+@pytest.mark.parametrize("selection", [0, 1])
+def test_a_second_study_with_the_treatment_needs_no_surrogacy(fuse, selection):
+    first, second = with_treatment_in_both(selection)
+    with warnings.catch_warnings(action="error"):
+        model = fuse(first, second)
+        effect, summary = model.contrast(1, 0), model.summary(1, 0)
+    assert abs(effect.mean - 1) < 2.5 * effect.std < 0.6
+    indirect, direct = (float(re.search(rf"{part} part.*?: (\S+)", summary)[1]) for part in ("Indirect", "Direct"))
+    assert (indirect, direct) == pytest.approx((-2, 3), abs=0.4)
+    assert indirect + direct == pytest.approx(effect.mean, abs=0.02)
+    assert "Not surrogacy" in summary and "do not contradict" in " ".join(summary.split())
+    assert model.sensitivity(1, 0).direct_effect is None
+
+
+def test_a_second_study_of_controls_alone_rests_on_surrogacy(fuse):
+    first, second = with_treatment_in_both(0, rows=150)
+    model = fuse(first.drop(columns="t"), second.query("x == 0"))
+    assert model.contrast(1, 0).mean < -1
+    assert "Surrogacy: x acts on t only through y" in model.summary()
+
+
+def test_a_graph_with_a_path_around_the_mediator_needs_the_second_studys_treatment(fuse):
+    first, second = with_treatment_in_both(0, rows=100)
+    graph = "x -> {y t}; y -> t"
+    assert fuse(first, second, graph=graph).contrast(1, 0) == fuse(first, second).contrast(1, 0)
+    with pytest.raises(InputError, match="goes around"):
+        fuse(first, second.drop(columns="x"), graph=graph)
+
+
+def test_a_link_that_steepens_beyond_the_second_study_is_covered(fuse):
+    first, second = bending(2)
+    second["t"] += second["y"] ** 2 / 4 - second["y"]
+    with pytest.warns(MeanprocessWarning, match="Mediator shift"):
+        table = fuse(first, second).curve([2.5, 3, 3.5])
+    assert (table["upper"] > table.index**2 / 4).all()

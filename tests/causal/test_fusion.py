@@ -177,7 +177,7 @@ def test_missing_values_are_counted_by_study_and_column(confounded, fuse):
         (lambda first: first, {"mediator": None}, "need a mediator"),
         (lambda first: first, {"missing": "fill"}, "'raise' or 'drop'"),
         (lambda first: pd.concat([first] * 51), {"method": "imp"}, "up to 2,000 rows"),
-        (lambda first: pd.concat([first] * 10).assign(z=[f"id{i}" for i in range(400)]), {"adjust": "z"}, "limit"),
+        (lambda first: pd.concat([first] * 10).assign(z=[f"id{i}" for i in range(400)]), {"adjust": "z"}, "follows"),
     ],
 )
 def test_bad_studies_are_refused_with_the_cause(confounded, fuse, change, options, message):

@@ -54,6 +54,20 @@ def test_a_graph_file_sets_the_adjustment(run, tmp_path):
     assert run(f"effect {MODEL} --graph graph.dot").out == run(f"effect {MODEL} --adjust age").out
 
 
+def test_an_instrument_and_numbered_labels_reach_the_model(run):
+    z, hidden, noise = np.random.default_rng(0).normal(size=(3, 200))
+    study = pd.DataFrame({"z": z, "site": np.arange(200) % 5, "x": z + hidden, "y": z + 2 * hidden + noise}).round(4)
+    study.to_csv("one.csv", index=False)
+    run("effect one.csv --treatment x --outcome y --instrument z --adjust site --labels site --contrast 1 0 -o out.csv")
+    model = CausalFusion(treatment="x", outcome="y", instrument="z", adjust="site", labels="site").fit(study)
+    assert pd.read_csv("out.csv")["mean"].item() == pytest.approx(model.contrast(1, 0).mean)
+
+
+def test_the_second_studys_treatment_is_read(run, studies):
+    studies[1].assign(dose=np.cos(np.arange(60))).to_csv("second.csv", index=False)
+    assert "Not surrogacy" in run(f"effect {MODEL} --contrast 1 0").out
+
+
 def test_subgroups_are_written_as_text(run):
     run(f"effect {MODEL} --adjust age --contrast 1 0 --by sex -o by.csv")
     table = pd.read_csv("by.csv")

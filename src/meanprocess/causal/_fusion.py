@@ -14,7 +14,6 @@ from meanprocess._threads import threads
 from meanprocess._types import Seed
 from meanprocess.causal.answers import (
     POPULATIONS,
-    SURROGACY_LEVEL,
     Analysis,
     Answers,
     Effect,
@@ -26,10 +25,11 @@ from meanprocess.causal.answers import (
     no_spread,
     sensitivity,
     summarise,
+    warn_of_assumptions,
 )
 from meanprocess.causal.estimators import METHODS
 from meanprocess.causal.graphs import Candidates, GraphLike
-from meanprocess.causal.studies import FAMILIES, Dose, Names, Specification, as_seed, in_order, joined, names, one_of
+from meanprocess.causal.studies import FAMILIES, Dose, Names, Specification, as_seed, in_order, names, one_of
 from meanprocess.columns import as_frame
 from meanprocess.errors import InputError, listing, unknown, warn
 
@@ -59,16 +59,23 @@ class CausalFusion(BaseEstimator):  # type: ignore[misc]
     outcome : str
         A column of numbers, of True and False, or of yes and no.
     mediator : str or list, optional
-        What both studies record. It must carry the whole effect. Leave it out if the first study has the outcome.
+        What both studies record. It must carry the whole effect, unless the second study has the treatment too. Leave
+        it out if the first study has the outcome.
     adjust : str or list, optional
         Confounders, to block the back doors. Those that the second study also has are used in both.
     frontdoor : str or list, optional
         What carries the whole effect on the mediators, for when the confounders are not recorded.
     graph : networkx.DiGraph, str, Path or list, optional
-        A causal graph, or DOT or dagitty text, in which to find `adjust` or `frontdoor`. A list of graphs gives a
-        mixture of those that the data do not refute.
+        A causal graph, or DOT or dagitty text, in which to find `adjust`, `frontdoor` or `instrument`. A list of
+        graphs gives a mixture of those that the data do not refute.
     graph_weights : list of float, optional
         The prior weight of each graph in a list. Equal, by default.
+    instrument : str or list, optional
+        What moves the treatment as if at random, given `adjust`, and acts on the outcome in no other way. The treatment
+        may then have hidden confounders.
+    labels : str or list, optional
+        Columns whose numbers are only names, such as units' ids. In `adjust`, whole numbers that repeat get fixed
+        effects anyway where the data show that they need them.
     groups : str, optional
         A column that names clusters of dependent rows, such as schools.
     weights : str, optional
@@ -105,6 +112,8 @@ class CausalFusion(BaseEstimator):  # type: ignore[misc]
         mediator: Names = None,
         adjust: Names = None,
         frontdoor: Names = None,
+        instrument: Names = None,
+        labels: Names = None,
         graph: GraphLike | Sequence[GraphLike] | None = None,
         graph_weights: Sequence[float] | None = None,
         groups: Hashable | None = None,
@@ -116,9 +125,11 @@ class CausalFusion(BaseEstimator):  # type: ignore[misc]
         n_jobs: int | None = None,
     ) -> None:
         # The options are read more than once, which a generator of names would not survive.
-        treatment, mediator, adjust, frontdoor = (
-            list(each) if isinstance(each, Iterator) else each for each in (treatment, mediator, adjust, frontdoor)
+        treatment, mediator, adjust, frontdoor, instrument, labels = (
+            list(each) if isinstance(each, Iterator) else each
+            for each in (treatment, mediator, adjust, frontdoor, instrument, labels)
         )
+        self.instrument, self.labels = instrument, labels
         self.treatment, self.outcome, self.mediator = treatment, outcome, mediator
         self.adjust, self.frontdoor, self.graph, self.graph_weights = adjust, frontdoor, graph, graph_weights
         self.groups, self.weights, self.likelihood = groups, weights, likelihood
@@ -129,6 +140,7 @@ class CausalFusion(BaseEstimator):  # type: ignore[misc]
         """Read at once, so that a slip is reported on its own line, and again by `fit`, after any `set_params`."""
         spec = Specification(
             *(in_order(self.treatment), self.outcome, names(self.mediator), names(self.adjust), names(self.frontdoor)),
+            instruments=names(self.instrument),
             groups=self.groups,
             weights=self.weights,
             method=str(self.method).lower(),
@@ -145,8 +157,10 @@ class CausalFusion(BaseEstimator):  # type: ignore[misc]
                 f"Method {self.method!r} needs a mediator, and cannot allow for groups, weights, blanks or another "
                 "likelihood. Use the default method."
             )
-        if self.graph is not None and (spec.adjust or spec.frontdoor):
-            raise InputError("A graph finds the adjustment by itself. Give `graph`, or `adjust` or `frontdoor`.")
+        if self.graph is not None and (spec.adjust or spec.frontdoor or spec.instruments):
+            raise InputError(
+                "A graph finds the adjustment by itself. Give `graph`, or `adjust`, `frontdoor` or `instrument`."
+            )
         if self.graph is None and self.graph_weights is not None:
             raise InputError("There are `graph_weights` but no graphs. Give a list of them as `graph`.")
         if not isinstance(self.random_state, np.random.Generator):
@@ -163,7 +177,8 @@ class CausalFusion(BaseEstimator):  # type: ignore[misc]
     def fit(self, first: pd.DataFrame, second: pd.DataFrame | None = None) -> Self:
         """Learn from the study with the treatment and, if there is a mediator, the study with the outcome.
 
-        If 20 or more rows of `first` have the outcome too, they test whether the mediators carry the whole effect.
+        If `second` has the treatment too, the mediators need not carry the whole effect. They must instead reveal what
+        confounds it there. If 20 or more rows of `first` have the outcome, they test whichever was assumed.
 
         With no mediator, `second` holds records of treatment and outcome that may be confounded. They sharpen the
         estimate, while `first` alone sets the effect and the population.
@@ -171,8 +186,12 @@ class CausalFusion(BaseEstimator):  # type: ignore[misc]
         self._fit: _Fit | None = None
         spec, candidates = self._checked_options()
         spec = replace(spec, seed=as_seed(self.random_state))
-        first = as_frame(first, "the first study").copy()
-        second = None if second is None else as_frame(second, "the second study").copy()
+        first = _with_labels(as_frame(first, "the first study"), names(self.labels))
+        second = None if second is None else _with_labels(as_frame(second, "the second study"), names(self.labels))
+        for name in names(self.labels):
+            if name not in first and (second is None or name not in second):
+                raise unknown("column", name, first.columns, "the study")
+        spec = replace(spec, treatment_in_second=_has_treatment(second, spec))
         if spec.mediators and second is None:
             raise InputError("A mediator links two studies. Give the second, or leave the mediator out.")
         records = None if spec.mediators else second
@@ -187,20 +206,13 @@ class CausalFusion(BaseEstimator):  # type: ignore[misc]
             else:
                 shared = tuple(name for name in spec.adjust if second is not None and name in second)
                 plans, weights, graphs = [replace(spec, shared=shared)], np.ones(1), None
-            if records is not None and any(plan.frontdoor for plan in plans):
+            if records is not None and any(plan.frontdoor or plan.instruments for plan in plans):
                 raise InputError(
-                    "Records can sharpen only an adjustment, not a front door. Give the first study alone."
+                    "Records can sharpen only an adjustment, not a front door or an instrument. Give one study alone."
                 )
             fitted = {plan: Analysis(plan, first, second) for plan in dict.fromkeys(plans)}
             mixture = Mixture([fitted[plan] for plan in plans], weights)
-            surrogacy = mixture.leading.surrogacy
-        mixture.treatment.warn_of_lone_labels()
-        if surrogacy and surrogacy.pvalue < SURROGACY_LEVEL:
-            warn(
-                f"The {surrogacy.n_rows:,} rows of the first study that have {spec.outcome} contradict the assumption "
-                f"that {mixture.treatment.name} acts only through {joined(spec.mediators)} "
-                f"(p = {surrogacy.pvalue:.2g}). Do not trust the estimate: add the mediators that are missing."
-            )
+            warn_of_assumptions(mixture.leading)
         in_graphs = candidates.consequences(spec.treatments) if candidates else set()
         consequences = {*spec.treatments, spec.outcome, *spec.mediators, *spec.frontdoor, *in_graphs}
         self._fit = _Fit(mixture, first, second, graphs, consequences)
@@ -409,7 +421,10 @@ class CausalFusion(BaseEstimator):  # type: ignore[misc]
         return Estimand(pair, among, one_of("scale", scale, ("difference", "ratio")) == "ratio")
 
     def _rows(self, rows: Any) -> pd.DataFrame:
-        analysis = self._fitted.mixture.adjusted
+        mixture = self._fitted.mixture
+        analysis = (
+            mixture.leading if mixture.leading.studies.absorbed or mixture.leading.instrumented else mixture.adjusted
+        )
         return analysis.studies.frame if rows is None else _as_rows(rows, "the rows")
 
     def _require_pretreatment(self, columns: list[Hashable]) -> None:
@@ -418,6 +433,21 @@ class CausalFusion(BaseEstimator):  # type: ignore[misc]
                 f"Subgroups by {listing(names(changed))} depend on the treatment, so they are not like with like. "
                 "Use a column that was fixed before it."
             )
+
+
+def _with_labels(frame: pd.DataFrame, labels: tuple[Hashable, ...]) -> pd.DataFrame:
+    """A copy, in which those of these columns that it has are labels."""
+    return frame.astype({name: "category" for name in labels if name in frame}).copy()
+
+
+def _has_treatment(second: pd.DataFrame | None, spec: Specification) -> bool:
+    """Whether the second study can show what the treatment does around the mediators.
+
+    One of controls alone cannot. A front door and the published methods rest on there being no such path.
+    """
+    if second is None or not spec.mediators or spec.frontdoor or spec.method != "auto":
+        return False
+    return all(name in second and second[name].nunique() > 1 for name in spec.treatments)
 
 
 def _as_rows(rows: Any, what: str) -> pd.DataFrame:

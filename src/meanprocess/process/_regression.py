@@ -6,6 +6,7 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from meanprocess._threads import thread_map, threads
 from meanprocess._types import Array, Indices
@@ -24,6 +25,9 @@ _PRIOR_SPREAD = 2.5
 _CHUNK_ROWS, _KEPT_ENTRIES = 4096, 2e7
 # The pooled noise counts for this many rows against each row's own residual.
 _POOLED_ROWS = 100
+# Tails are heavy if the errors' mean square is this many times what their median implies.
+_HEAVY_TAILS, _OUTLYING = 3.0, 3.0
+_MANY_SETTINGS = 10
 
 
 def learn_from_rows(
@@ -103,6 +107,8 @@ class Sample:
         Sampling weights, with a mean of 1.
     clusters : ndarray of shape (n_rows,), optional
         Numbered from zero with no gaps.
+    leverage : ndarray of shape (n_rows,), optional
+        The share of each row's value that its own point already holds, as a fixed effect does.
     """
 
     points: Array
@@ -113,6 +119,7 @@ class Sample:
     strata: Indices
     weights: Array
     clusters: Indices | None
+    leverage: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +127,7 @@ class LandmarkPosterior:
     """f = `level` + the coordinates in `span` × the first column of `weights`, whose covariance has the `root`.
 
     `weights` has a column for each of the values'. `values` and `residuals` are the rows' own, on the scale of the
-    mean.
+    mean, and `leverage` is each row's share of its own fitted value.
     """
 
     span: Nystroem
@@ -129,6 +136,7 @@ class LandmarkPosterior:
     root: Array
     values: Array
     residuals: Array
+    leverage: Array
 
     @property
     def alpha(self) -> Array:
@@ -217,9 +225,35 @@ def _learn(kernel: Kernel, sample: Sample, family: Family, dealt: list[Indices])
     for tolerance in (0.1,) if family.likelihood is None else (0.5, 0.1):
         found = [observed(rows, table, process) for rows, table in zip(dealt, tables, strict=True)]
         process = learn(start, found, spread=_PRIOR_SPREAD, tolerance=tolerance)[0]
+    if family.likelihood is None and not sample.n_uncertain:
+        process = _without_outliers(start, process, found)
     factor = Noise(float(binary), parts).covariance(process.noise_scales[: len(parts)], len(sample.points))
     # Clusters join the nugget here, and the sandwich allows for them.
     return replace(process, mean=level), _Dispersion(factor, sum(process.noise_scales[len(parts) :]))
+
+
+def _without_outliers(start: Process, process: Process, batches: list[Batch]) -> Process:
+    """Learn again if the noise has heavy tails, which Gaussian evidence explains by a spike of signal at each outlier.
+
+    A row whose leave-one-out error e is over c typical ones has its noise multiplied by (e / c)². That only chooses the
+    kernel: a mean must weigh all rows alike, so the noise returned is the rows' average.
+    """
+    errors = []
+    for batch in batches:
+        error, variance = process.condition(batch.at, batch.values[:, 0], batch.noise).leave_one_out()
+        errors.append(np.abs(error) / np.sqrt(variance))
+    pooled = np.concatenate(errors)
+    typical = float(np.median(pooled) / ndtri(0.75))
+    if not 0 < _HEAVY_TAILS * typical**2 < np.mean(pooled**2):
+        return process
+    inflations = [(each / typical / _OUTLYING).clip(min=1) ** 2 for each in errors]
+    process = learn(start, list(map(_inflated, batches, inflations)), spread=_PRIOR_SPREAD, tolerance=0.3)[0]
+    average = float(np.concatenate(inflations).mean())
+    return replace(process, noise_scales=(process.noise_scales[0] * average, *process.noise_scales[1:]))
+
+
+def _inflated(batch: Batch, inflation: Array) -> Batch:
+    return batch._replace(noise=replace(batch.noise, parts=(inflation, *batch.noise.parts[1:])))
 
 
 def _thinned(roots: Array) -> Array:
@@ -278,7 +312,8 @@ class _Projection:
 
 def _condition(data: _Projection, family: Family) -> LandmarkPosterior:
     sample, count = data.sample, len(data.sample.points)
-    values, residuals, level = np.empty(count), np.empty(count), 0.0
+    values, residuals, leverage = np.empty((3, count))
+    level = 0.0
     sites = Sites(values, np.ones(count))
 
     def smooth(sites: Sites) -> tuple[Array, Array]:
@@ -300,15 +335,19 @@ def _condition(data: _Projection, family: Family) -> LandmarkPosterior:
     trust = np.full(count, 0.0 if _is_binary(family, values) else count / (count + _POOLED_ROWS))
     trust /= 1 if family == GAUSSIAN else 1 + 0.1 * sites.variance
 
+    unabsorbed = np.ones(count) if sample.leverage is None else (1 - sample.leverage).clip(min=0.3)
+    errors, variances = np.empty((2, count))
+
     def scores(rows: Indices, coordinates: Array, variance: Array) -> Array:
         """Each row's pull on the whitened weights, enlarged for what the fit has already absorbed."""
         latent, whitened = level + coordinates @ weights[:, 0], coordinates @ factor.whitener.T
         residuals[rows], precision = values[rows] - family.mean(latent), sample.weights[rows] / variance
-        leverage = precision * np.einsum("ij,ij->i", whitened, whitened)
-        error = (sites.values[rows] - latent) / np.sqrt((1 - leverage).clip(min=0.05))
+        leverage[rows] = (precision * np.einsum("ij,ij->i", whitened, whitened)).clip(max=0.95)
+        error = errors[rows] = (sites.values[rows] - latent) / np.sqrt(1 - leverage[rows])
+        variances[rows] = variance
         if sample.clusters is None:
             error = np.sqrt(trust[rows] * error**2 + (1 - trust[rows]) * variance)
-        whitened *= (precision * error)[:, None]
+        whitened *= (precision * error / np.sqrt(unabsorbed[rows]))[:, None]
         return whitened
 
     if sample.clusters is None:
@@ -316,8 +355,16 @@ def _condition(data: _Projection, family: Family) -> LandmarkPosterior:
     else:
         scatter = _cluster_scatter(data.map(scores, sites), [sample.clusters[rows] for rows in data.chunks])
     # The covariance is the prior's share plus the scatter of the pulls, taken as they really scatter: the sandwich.
-    root = factor.whitener.T @ DenseFactor(factor.whitener @ factor.whitener.T + scatter).lower
-    return LandmarkPosterior(data.span, level, weights, root, values, residuals)
+    covariance = factor.whitener @ factor.whitener.T + scatter
+    if data.span.kernel.theta.size >= _MANY_SETTINGS:
+        # A kernel with many settings, tuned on few rows, takes some noise for signal, and its posterior is too sure. So
+        # no direction has less variance than the leave-one-out errors, eᵢ / (1 − hᵢ), would give it with no prior.
+        standardised = errors**2 / variances
+        excess = np.sum(standardised / (1 - leverage)) / np.sum(standardised + 1e-300)
+        spectrum, directions = eigen(excess * scatter - covariance)
+        covariance = covariance + directions * spectrum.clip(min=0) @ directions.T
+    root = factor.whitener.T @ DenseFactor(covariance).lower
+    return LandmarkPosterior(data.span, level, weights, root, values, residuals, leverage)
 
 
 def _working(table: Array, values: Array, variance: Array) -> Array:

@@ -4,11 +4,10 @@ from meanprocess.causal.answers._analysis import POPULATIONS, Analysis
 from meanprocess.causal.answers._effect import Answers, Effect, no_spread
 from meanprocess.causal.answers._mixture import Estimand, Mixture, contrast_by
 from meanprocess.causal.answers._sensitivity import Sensitivity, sensitivity
-from meanprocess.causal.answers._summary import SURROGACY_LEVEL, Summary, summarise
+from meanprocess.causal.answers._summary import Summary, summarise, warn_of_assumptions
 
 __all__ = [
     "POPULATIONS",
-    "SURROGACY_LEVEL",
     "Analysis",
     "Answers",
     "Effect",
@@ -20,4 +19,5 @@ __all__ = [
     "no_spread",
     "sensitivity",
     "summarise",
+    "warn_of_assumptions",
 ]

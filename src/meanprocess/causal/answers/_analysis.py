@@ -6,170 +6,34 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
-from scipy.stats import chi2
+from scipy.stats import chi2, f
 
-from meanprocess._types import Array, Indices
+from meanprocess._types import Array
 from meanprocess.causal.estimators import (
-    Adjustment,
-    ComposedCurve,
     Curve,
-    Estimates,
+    DefaultCurve,
+    Identified,
+    InstrumentedCurve,
     Moments,
     ObservedRegion,
     Overlap,
-    Response,
-    SurrogateIndex,
-    can_compose,
-    crossed,
-    known,
-    mediator_grid,
     outer,
     published_curve,
+    unadjusted,
 )
-from meanprocess.causal.studies import Dose, Population, Specification, Studies, Study, Variables
+from meanprocess.causal.studies import Dose, Population, Specification, Studies, Variables
 from meanprocess.columns import numbers
 from meanprocess.errors import InputError, listing, warn
-from meanprocess.process import GAUSSIAN, Family, Normal
+from meanprocess.process import Normal
 
 # Whom to average over: everyone in the first study, one of `POPULATIONS`, or a table.
 Among: TypeAlias = str | pd.DataFrame | None
 POPULATIONS = ("everyone", "treated", "controls", "overlap")
 
-_FEWEST_OUTCOMES, _MOST_SCORES = 20, 8
-# No fitted kernel can know what happens where there are no data. So the curve has this much more error outside the
-# doses seen, in the outcome's standard deviations for each of the dose's.
-_DOSE_DRIFT = 0.25
-# And a unit with no counterpart at a dose has this share of the size of the effect and the noise.
+# No fitted kernel can know what happens where there are no data. So a unit with no counterpart at a dose has more
+# error: this share of the size of the effect and the noise.
 _OVERLAP_DRIFT = 0.5
 _UNITS_AT_ONCE, _UNITS_FOR_OVERLAP = 1024, 4000
-
-
-class Identified:
-    """A response under an intervention on the study's treatment: by the back door, or by the front."""
-
-    def __init__(self, study: Study, response: Response, family: Family, *, direct: bool, n_scores: int = 0) -> None:
-        self._study, self._family, self._direct = study, family, direct
-        self._door: Adjustment | None = None
-        self._outer: dict[bytes, Adjustment] = {}
-        if study.frontdoor:
-            self._door = Adjustment(study.frontdoor, study.treatment, response, study, family, direct=direct)
-            self.adjustment = self._through_door(np.arange(len(study)))
-        else:
-            self.adjustment = Adjustment(
-                study.treatment, study.adjust, response, study, family, direct=direct, n_scores=n_scores
-            )
-
-    def moments(self, doses: Array, population: Population) -> Moments:
-        if self._door is None or population.rows is None:
-            return self.adjustment.moments(doses, population)
-        return self._through_door(population.rows).moments(doses, population)
-
-    def _through_door(self, rows: Indices) -> Adjustment:
-        """The front door is two back doors: its own effect, adjusted for the treatment, and the treatment's on it."""
-        assert self._door
-        if (key := rows.tobytes()) not in self._outer:
-            study = self._study
-            response = self._door.as_response(
-                Population.of(study, study.treatment, np.bincount(rows, None, len(study)))
-            )
-            self._outer[key] = Adjustment(
-                study.treatment, study.adjust, response, study, self._family, direct=self._direct
-            )
-        return self._outer[key]
-
-
-class DefaultCurve:
-    """The second study's regression first, then the first study's, tuned to what that found.
-
-    With mediators, the second study gives the surrogate index. Without, it holds records that may be confounded, and
-    gives each unit's predicted outcomes. Those are only covariates to the first study, so they cannot bias it.
-    `no_path` holds the curve flat, as a graph with no path to the outcome does, by making every dose the same.
-    """
-
-    def __init__(self, studies: Studies, *, no_path: bool = False, borrow: bool = True) -> None:
-        first, second, self._family, self._spread = studies.first, studies.second, studies.family, studies.spread
-        self._gain = 0.0 if no_path else 1.0
-        doses = self._gain * first.treatment.points
-        self._first = first = replace(first, treatment=replace(first.treatment, points=doses))
-        self._range = doses.min(axis=0), doses.max(axis=0)
-        self.index: SurrogateIndex | None = None
-        self.records: Adjustment | None = None
-        self._composed: ComposedCurve | None = None
-        if second and second.mediators:
-            grid = mediator_grid(first)[::8, None] if can_compose(first, self._family) else None
-            self.index = SurrogateIndex(first, second, self._family, also_at=grid)
-            self._composed = None if grid is None else ComposedCurve(first, self.index)
-        elif second and borrow:
-            response = known(second.outcome)
-            self.records = Adjustment(second.treatment, second.shared, response, second, self._family, direct=True)
-            self._scored_doses = studies.treatment.reference_doses()[:_MOST_SCORES]
-            self._mean_scores = self._predictions(first.adjust).mean(axis=0)
-        if not self._composed:
-            _ = self.plain
-
-    @cached_property
-    def plain(self) -> Identified:
-        """The regression of the outcome, or of its surrogate index, with no model of the mediator."""
-        first, scores = self._first, self._scores(self._first.adjust)
-        if self.index:
-            return Identified(first, self.index, self._family, direct=False)
-        scored = replace(first, adjust=first.adjust.beside(scores))
-        return Identified(scored, known(first.outcome), self._family, direct=True, n_scores=len(scores.widths))
-
-    @property
-    def residuals(self) -> Array:
-        return (self._composed.remainder if self._composed else self.plain.adjustment).posterior.residuals
-
-    def _predictions(self, covariates: Variables) -> Array:
-        """What the records predict for each unit: on average over a few doses, and how each dose departs from that."""
-        assert self.records
-        points = crossed(self._scored_doses, self._first.shared_of(covariates).points)
-        by_dose = self.records.posterior.mean(points).reshape(len(covariates), -1)
-        baseline = by_dose.mean(axis=1, keepdims=True)
-        return np.hstack([baseline, by_dose - baseline])
-
-    def _scores(self, covariates: Variables) -> Variables:
-        if not self.records or not self._first.n_shared:
-            return covariates.select([])
-        return Variables(self._predictions(covariates) - self._mean_scores, (1, len(self._scored_doses)))
-
-    def _scored(self, population: Population) -> Population:
-        return replace(population, covariates=population.covariates.beside(self._scores(population.covariates)))
-
-    def moments(self, doses: Array, population: Population) -> Moments:
-        population = population.derived(self._scored) if self.records else population
-        return self._drifting((self._composed or self.plain).moments(self._gain * doses, population), doses)
-
-    def for_each(self, doses: Array, covariates: Variables) -> Moments:
-        contexts = covariates.beside(self._scores(covariates)).points
-        found = (self._composed or self.plain.adjustment).for_each(self._gain * doses, contexts)
-        return self._drifting(Moments.of(*found), doses)
-
-    def _drifting(self, found: Moments, doses: Array) -> Moments:
-        doses = self._gain * doses
-        beyond = doses - doses.clip(*self._range)
-        # Halfway between two arms is as unknown as half a standard deviation beyond them.
-        arms = [column for group in self._first.treatment.columns() if len(group) > 1 for column in group]
-        between = np.minimum(doses[:, arms], 1 - doses[:, arms]).clip(min=0)
-        drift = _DOSE_DRIFT * self._spread * np.hstack([beyond.clip(min=0), beyond.clip(max=0), between])
-        return found._replace(first=found.first + outer(drift))
-
-    def direct_curve(self) -> tuple[Identified, Population] | None:
-        """The treatment's effect on what the mediators fail to predict, where the first study has the outcome.
-
-        It is flat if the mediators carry the whole effect and the second study's relation holds in the first.
-        """
-        first, index, seen = self._first, self.index, np.flatnonzero(np.isfinite(self._first.outcome))
-        if index is None or seen.size < _FEWEST_OUTCOMES or not np.ptp(first.treatment.points[seen], axis=0).any():
-            return None
-
-        def surprise(rows: Indices) -> Estimates:
-            predicted = index(seen[rows])
-            missed = predicted._replace(mean=first.outcome[seen[rows]] - predicted.mean)
-            return Estimates(*(member / self._spread for member in missed))
-
-        study = first.take(seen)
-        return Identified(study, surprise, GAUSSIAN, direct=True), Population.of(study, study.adjust)
 
 
 class Marginals(NamedTuple):
@@ -185,7 +49,7 @@ class Marginals(NamedTuple):
 
 
 class SurrogacyTest(NamedTuple):
-    """The test, on `n_rows` of the first study that have the outcome, that the mediators carry the whole effect."""
+    """The test, on `n_rows` of the first study that have the outcome, that the second study predicts it in each arm."""
 
     n_rows: int
     pvalue: float
@@ -203,13 +67,17 @@ class Analysis:
         self.spec, self.studies = spec, Studies(spec, first, second)
         self.treatment = self.studies.treatment
         self.everyone = Population.of(self.studies.first, self.studies.first.adjust)
-        is_default = spec.method == "auto" or spec.no_path
-        self.curve: Curve = self.default if is_default else published_curve(self.studies, spec.method, spec.seed)
+        self.instrumented = InstrumentedCurve(self.studies, self.overlap.propensities) if spec.instruments else None
+        self.curve: Curve
+        if spec.method == "auto" or spec.no_path:
+            self.curve = self.instrumented or self.default
+        else:
+            self.curve = published_curve(self.studies, spec.method, spec.seed)
 
     @cached_property
     def default(self) -> DefaultCurve:
         """The checks on the assumptions rest on the default estimator, whatever the method."""
-        return DefaultCurve(self.studies, no_path=self.spec.no_path)
+        return DefaultCurve(self.studies, self.overlap.propensities, no_path=self.spec.no_path)
 
     @cached_property
     def overlap(self) -> Overlap:
@@ -247,6 +115,11 @@ class Analysis:
         return self.studies.covariates(frame, what)
 
     def _require_default(self, option: str) -> None:
+        if self.instrumented:
+            raise InputError(
+                f"An instrument shows the effect only on those whom it moves, so it cannot give `{option}`. For "
+                "subgroups use `by` (--by)."
+            )
         if self.spec.method != "auto":
             raise InputError(f"Method {self.spec.method!r} cannot give `{option}`. Use the default method.")
 
@@ -311,19 +184,22 @@ class Analysis:
         return ObservedRegion(self.studies.first.treatment.points)
 
     @cached_property
-    def _direct_curve(self) -> tuple[Identified, Population] | None:
+    def _missed_curve(self) -> tuple[Identified, Population] | None:
         return (
-            self.default.direct_curve()
+            self.default.missed_curve()
             if self.spec.mediators and np.isfinite(self.studies.first.outcome).any()
             else None
         )
 
     @cached_property
     def surrogacy(self) -> SurrogacyTest | None:
-        """A Wald test that the direct effect is the same in every arm, or has neither a slope nor a bend."""
-        if self._direct_curve is None:
+        """A Wald test that what is missed is the same in every arm, or has neither a slope nor a bend.
+
+        With `groups` its covariance is cluster-robust, and has only as many degrees of freedom as there are clusters.
+        """
+        if self._missed_curve is None:
             return None
-        (curve, population), seen = self._direct_curve, self.studies.first.treatment.points
+        (curve, population), seen = self._missed_curve, self.studies.first.treatment.points
         if arms := self.treatment.arms:
             doses, patterns = self.treatment.encode(arms), np.diff(np.eye(len(arms)), axis=0)
         else:
@@ -333,19 +209,42 @@ class Analysis:
             patterns = directions[sizes > 1e-6 * sizes[0]]
         found = curve.moments(doses, population)
         sizes, precision = patterns @ found.mean, np.linalg.pinv(patterns @ found.covariance @ patterns.T)
-        return SurrogacyTest(len(population.weights), float(chi2.sf(sizes @ precision @ sizes, len(patterns))))
+        statistic, count, clusters = sizes @ precision @ sizes, len(patterns), population.clusters
+        if clusters is None:
+            return SurrogacyTest(len(population.weights), float(chi2.sf(statistic, count)))
+        # Hotelling's T², for the clusters' sums.
+        spare = max(1, clusters.max() + 1 - count)
+        return SurrogacyTest(
+            len(clusters), float(f.sf(statistic * spare / (count * max(1, clusters.max())), count, spare))
+        )
 
-    def direct_effect(self, pair: list[Dose]) -> Normal | None:
-        """The part of the contrast that the mediators miss, where the first study can show it."""
-        if self._direct_curve is None:
+    def missed(self, pair: list[Dose]) -> Normal | None:
+        """The part of the contrast that the second study misses, where the first study can show it."""
+        if self._missed_curve is None:
             return None
-        curve, population = self._direct_curve
+        curve, population = self._missed_curve
         found = curve.moments(self.treatment.encode(pair), population)
         return _difference(found, self.studies.scale * self.studies.spread)
 
+    def parts(self, pair: list[Dose], population: Population) -> tuple[Normal, Normal] | None:
+        """A difference's indirect and direct parts, where the second study can tell them apart."""
+        if not self.spec.treatment_in_second or self.spec.no_path:
+            return None
+        doses = self.treatment.encode(pair)
+        indirect, direct = (
+            _difference(each.moments(doses, population), self.studies.scale) for each in self.default.parts(doses[1])
+        )
+        return indirect, direct
+
+    def unadjusted(self, pair: list[Dose]) -> Array:
+        """The mean outcome at each dose, with no regard to who got it."""
+        studies, index = self.studies, self.default.index if self.spec.mediators else None
+        means = unadjusted(studies.first, index, studies.family, self.treatment.encode(pair))
+        return studies.centre + studies.scale * means
+
     @cached_property
     def _trial_alone(self) -> DefaultCurve:
-        return DefaultCurve(self.studies, no_path=self.spec.no_path, borrow=False)
+        return DefaultCurve(self.studies, self.overlap.propensities, no_path=self.spec.no_path, borrow=False)
 
     def borrowing(self, pair: list[Dose], population: Population) -> Borrowing | None:
         """What a second study of records did for a difference."""

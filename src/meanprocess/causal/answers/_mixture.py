@@ -45,6 +45,10 @@ class Mixture:
         for each in (self.leading, *self.analyses):
             if each.overlap.propensities:
                 return each
+        if absorbed := self.leading.studies.absorbed:
+            raise InputError(
+                f"{listing(absorbed)} has fixed effects, and no propensity. There are no other covariates."
+            )
         raise InputError(
             "Nothing is adjusted for, so all rows are alike. Name the covariates with `adjust` (--adjust)."
         )
@@ -129,7 +133,8 @@ class Mixture:
         warn(
             f"Poor overlap: {listing(separators)} all but {'fix' if separators[1:] else 'fixes'} "
             f"{self.treatment.name}, so {units} have no counterpart at {where}, and the estimate for them is an "
-            f"extrapolation. See overlap() (--overlap){cure if suggest else ''}."
+            f"extrapolation. A column that is a result of the treatment must not be adjusted for. Otherwise see "
+            f"overlap() (--overlap){cure if suggest else ''}."
         )
 
 

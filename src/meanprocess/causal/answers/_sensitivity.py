@@ -12,6 +12,7 @@ from meanprocess._types import Array
 from meanprocess.causal.answers._analysis import Analysis
 from meanprocess.causal.answers._effect import Effect
 from meanprocess.causal.answers._summary import paragraph
+from meanprocess.causal.estimators import outer
 from meanprocess.causal.studies import Dose, Variables, joined
 
 if TYPE_CHECKING:
@@ -46,12 +47,13 @@ class Sensitivity:
     effect
         The contrast.
     direct_effect : float or None
-        The effect around the mediators that would, in the outcome's units. None for a single study.
+        The effect around the mediators that would, in the outcome's units. None unless surrogacy was assumed.
     confounding : float
         The share of the unexplained variance, in both the treatment and its response, that a hidden confounder in the
-        first study would have to explain.
+        first study would have to explain. With an instrument, in that and the outcome.
     mediator_confounding : float or None
-        Likewise for the mediators and the outcome, in the second study.
+        Likewise for the mediators and the outcome, in the second study; or for the treatment and the outcome there, if
+        it has both.
     table : DataFrame
         A row for each of those: the size that brings the estimate to zero, and the size that brings its interval there.
     """
@@ -90,7 +92,8 @@ def sensitivity(analysis: Analysis, pair: list[Dose], effect: Effect, level: flo
     confounders, yardstick = _confounders(analysis, pair), _strongest_recorded(analysis)
     title = f"Change in {spec.outcome}: {analysis.treatment.stated(pair)}"
     rows, lines, spread = [], [], analysis.studies.scale * analysis.studies.spread
-    if spec.mediators:
+    surrogacy = bool(spec.mediators) and not spec.treatment_in_second
+    if surrogacy:
         rows.append((f"direct effect around {joined(spec.mediators)}", -effect.mean, 0 - margin, f"{spec.outcome}"))
         lines.append(
             f"A direct effect around {joined(spec.mediators)} of {-effect.mean:+.4g} ({0 - margin:+.4g}), which is "
@@ -109,7 +112,7 @@ def sensitivity(analysis: Analysis, pair: list[Dose], effect: Effect, level: flo
         text.append(paragraph(f"The strongest recorded confounder, {yardstick[0]}, is worth {yardstick[1]:.1%}."))
     return Sensitivity(
         effect,
-        -effect.mean if spec.mediators else None,
+        -effect.mean if surrogacy else None,
         strengths[0],
         strengths[1] if spec.mediators else None,
         pd.DataFrame(rows, columns=["failure", "estimate_to_zero", "interval_to_zero", "unit"]),
@@ -122,40 +125,49 @@ def sensitivity(analysis: Analysis, pair: list[Dose], effect: Effect, level: flo
 
 
 def _confounders(analysis: Analysis, pair: list[Dose]) -> list[Confounder]:
-    spec, studies, curve = analysis.spec, analysis.studies, analysis.default
-    doses = analysis.treatment.encode(pair)
+    spec, studies, doses = analysis.spec, analysis.studies, analysis.treatment.encode(pair)
 
-    def reach(step: Array, causes: Array, residuals: Array) -> float:
+    def reach(step: Array, covariance: Array, residuals: Array) -> float:
         """The response's unexplained spread, times the step in units of the causes' unexplained spread."""
-        precision = np.linalg.pinv(causes.T @ causes / len(causes), rcond=1e-9, hermitian=True)
+        precision = np.linalg.pinv(covariance, rcond=1e-9, hermitian=True)
         return studies.scale * float(np.std(residuals) * np.sqrt(step @ precision @ step))
 
+    def unexplained(causes: Variables, given: Variables) -> Array:
+        return outer(causes.residual(given).T) / len(causes)
+
+    step = doses[0] - doses[1]
+    if moved := analysis.instrumented:
+        between = f"{joined(spec.instruments)} and {spec.outcome}"
+        return [Confounder(between, reach(step, moved.first_stage.covariance, moved.residuals))]
     # A front door allows for confounders of the treatment and the outcome, but not for its own.
-    response = joined(spec.frontdoor or spec.mediators or [spec.outcome])
-    treatment = studies.first.treatment.residual(studies.first.adjust)
-    found = [
-        Confounder(
-            f"{analysis.treatment.name} and {response}",
-            reach(doses[0] - doses[1], treatment, curve.plain.adjustment.posterior.residuals),
-        )
-    ]
-    if curve.index and studies.second:
-        at_a, at_b = curve.plain.adjustment.estimates(doses, analysis.everyone).mediators
-        mediators = studies.second.mediators.residual(studies.second.shared)
-        between = f"{joined(spec.mediators)} and {spec.outcome}"
-        found.append(Confounder(between, reach(at_a - at_b, mediators, curve.index.posterior.residuals)))
+    between = f"{analysis.treatment.name} and {joined(spec.frontdoor or spec.mediators or [spec.outcome])}"
+    plain, index, second = analysis.default.plain, analysis.default.index, studies.second
+    covariance = unexplained(plain.study.treatment, plain.study.adjust)
+    found = [Confounder(between, reach(step, covariance, plain.adjustment.posterior.residuals))]
+    if index and second:
+        if spec.treatment_in_second:
+            between = f"{analysis.treatment.name} and {spec.outcome} in the second study"
+            covariance = unexplained(second.treatment, second.mediators.beside(second.shared))
+        else:
+            between, covariance = (
+                f"{joined(spec.mediators)} and {spec.outcome}",
+                unexplained(second.mediators, second.shared),
+            )
+            step = np.subtract(*plain.mediators(doses, analysis.everyone))
+        found.append(Confounder(between, reach(step, covariance, index.posterior.residuals)))
     return found
 
 
 def _strongest_recorded(analysis: Analysis) -> tuple[str, float] | None:
     """A yardstick: the equal strength that would do what leaving out the worst adjustment column does at most."""
     study = analysis.studies.first
-    response = Variables(analysis.default.plain.adjustment.posterior.values[:, None], (1,))
+    values = analysis.default.plain.adjustment.posterior.values if study.mediators else study.outcome
+    cause, response = study.instruments or study.treatment, Variables.of(values[:, None])
     strengths = {}
     for index, name in enumerate(analysis.studies.adjusted):
         rest = study.adjust.select(other for other in range(len(study.adjust.widths)) if other != index)
-        of_treatment = _partial_share(study.treatment, study.adjust, rest)
-        of_response = _partial_share(response, study.adjust.beside(study.treatment), rest.beside(study.treatment))
+        of_treatment = _partial_share(cause, study.adjust, rest)
+        of_response = _partial_share(response, study.adjust.beside(cause), rest.beside(cause))
         bias = np.sqrt(of_treatment * of_response / (1 - of_treatment))
         strengths[str(name)] = Confounder("", reach=1.0).strength_for(float(bias))
     return max(strengths.items(), key=lambda item: item[1], default=None)

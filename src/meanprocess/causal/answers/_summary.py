@@ -9,9 +9,12 @@ from meanprocess.causal.answers._analysis import Analysis, Borrowing
 from meanprocess.causal.answers._effect import SOURCES, Answers, Effect
 from meanprocess.causal.answers._mixture import Estimand, Mixture
 from meanprocess.causal.studies import Specification, joined
+from meanprocess.errors import warn
 from meanprocess.process import GAUSSIAN, Normal
 
 SURROGACY_LEVEL = 0.05
+# The first-stage F statistic below which an instrument counts as weak (Staiger and Stock 1997).
+WEAK_BELOW = 10.0
 _POPULATIONS = {
     "treated": "the treated (ATT)",
     "controls": "the controls (ATC)",
@@ -38,6 +41,25 @@ def summarise(mixture: Mixture, estimands: list[Estimand], graphs: pd.DataFrame 
     return Summary("\n\n".join("\n".join(block) for block in blocks))
 
 
+def warn_of_assumptions(analysis: Analysis) -> None:
+    """Say at once where the data speak against the design."""
+    spec, name, test = analysis.spec, analysis.treatment.name, analysis.surrogacy
+    analysis.treatment.warn_of_lone_labels()
+    if test and test.pvalue < SURROGACY_LEVEL:
+        claim = f"{name} acts only through {joined(spec.mediators)}"
+        if spec.treatment_in_second:
+            claim = f"{joined(spec.mediators)} reveals what confounds the second study"
+        warn(
+            f"The {test.n_rows:,} rows of the first study that have {spec.outcome} contradict the assumption that "
+            f"{claim} (p = {test.pvalue:.2g}). Do not trust the estimate: add the mediators that are missing."
+        )
+    if analysis.instrumented and (strength := analysis.instrumented.first_stage.strength) < WEAK_BELOW:
+        warn(
+            f"Weak instrument: {joined(spec.instruments)} hardly moves {name} (first-stage F = {strength:.1f}), so the "
+            "interval is wide, and rests partly on the prior. Find more rows, or a stronger instrument."
+        )
+
+
 def title(analysis: Analysis) -> str:
     spec = analysis.spec
     through = f", through {joined(spec.mediators)}" if spec.mediators else ""
@@ -62,7 +84,16 @@ def _heading(analysis: Analysis, *, several: bool) -> list[str]:
             lines.append(line)
     likelihood = "" if studies.family == GAUSSIAN else f", {studies.family.name.capitalize()} likelihood"
     method = f"Method: {spec.method}{likelihood}, {'mixed over graphs' if several else spec.strategy}"
-    return [*lines, textwrap.fill(method, 100, initial_indent="  ", subsequent_indent="    ")]
+    lines.append(textwrap.fill(method, 100, initial_indent="  ", subsequent_indent="    "))
+    if studies.absorbed:
+        lines.append(
+            f"  Fixed effects: {joined(f'{name} ({count:,} labels)' for name, count in studies.absorbed.items())}"
+        )
+    if analysis.instrumented:
+        strength = analysis.instrumented.first_stage.strength
+        verdict = ". WEAK INSTRUMENT, so the interval is wide" if strength < WEAK_BELOW else ""
+        lines.append(f"  Strength of the instrument: first-stage F = {min(strength, 1e6):,.1f}{verdict}")
+    return lines
 
 
 def _contrast(mixture: Mixture, estimand: Estimand, graphs: pd.DataFrame | None, level: float) -> list[str]:
@@ -77,7 +108,13 @@ def _contrast(mixture: Mixture, estimand: Estimand, graphs: pd.DataFrame | None,
 
     whom = "" if among is None else f", among {_POPULATIONS[among] if isinstance(among, str) else 'the rows given'}"
     lines = [f"{mixture.treatment.stated(pair)}{whom}{', as a ratio' if ratio else ''}: {stated(effect)}"]
-    if any(each.overlap.propensities for each in mixture.analyses):
+    if spec.adjust or spec.frontdoor or spec.instruments:
+        a, b = analysis.unadjusted(pair)
+        if not ratio or b > 0:
+            lines.append(f"  Unadjusted comparison, which may be confounded: {a / b if ratio else a - b:.4g}")
+    if analysis.instrumented:
+        lines.append(f"  Whose effect: {_moved(spec, analysis.instrumented.first_stage.compliers)}")
+    if any(each.overlap.propensities and not each.instrumented for each in mixture.analyses):
         verdict = (
             f". POOR OVERLAP, by {joined(mixture.adjusted.overlap.separators())}: see among="
             if answers.lacks_overlap.item()
@@ -94,14 +131,24 @@ def _contrast(mixture: Mixture, estimand: Estimand, graphs: pd.DataFrame | None,
             lines.append(
                 f"  The records alone disagree with the trial's difference by {stated(borrowing.disagreement)}"
             )
-    if direct := analysis.direct_effect(pair):
-        lines.append(f"  Missed by the mediators, in the rows that have {spec.outcome}: {stated(direct)}")
+    if split := analysis.parts(pair, analysis.population(among, pair)):
+        of = " of the difference" if ratio else ""
+        lines.append(f"  Indirect part{of}, through the mediators: {stated(split[0])}")
+        lines.append(f"  Direct part{of}, around them: {stated(split[1])}")
+    if missed := analysis.missed(pair):
+        by = "second study" if spec.treatment_in_second else "mediators"
+        lines.append(f"  Missed by the {by}, in the rows that have {spec.outcome}: {stated(missed)}")
     if graphs is not None and len(graphs) > 1:
         parts = iter(effect.parts)
         for graph in graphs.itertuples():
             own = f"{graph.strategy}: {stated(next(parts))}" if graph.weight else f"dropped (p = {graph.pvalue:.2g})"
             lines.append(f"  Graph {graph.Index}, weight {graph.weight:.2f}, {own}")
     return lines
+
+
+def _moved(spec: Specification, compliers: float | None) -> str:
+    whose = f"those whose {joined(spec.treatments)} follows {joined(spec.instruments)}"
+    return whose if compliers is None else f"the compliers (LATE), {whose}: {compliers:.0%} of the study"
 
 
 def _borrowed(borrowing: Borrowing, n_rows: int) -> list[str]:
@@ -132,10 +179,18 @@ def _assumptions(mixture: Mixture) -> list[str]:
             verdict = "CONTRADICT" if surrogacy.pvalue < SURROGACY_LEVEL else "do not contradict"
             evidence = f"The {surrogacy.n_rows:,} rows that have both {verdict} this (p = {surrogacy.pvalue:.2g})."
         given = f" given {joined(spec.shared)}," if spec.shared else ""
-        lines += [
-            f"{mixture.treatment.name} acts on {spec.outcome} only through {mediators}. {evidence}",
-            f"The relation of {spec.outcome} to {mediators} is{given} free of confounding and alike in both studies.",
-        ]
+        name = mixture.treatment.name
+        if spec.treatment_in_second:
+            lines += [
+                f"Not surrogacy: the second study has {name}, which may act on {spec.outcome} by any route.",
+                f"Whatever confounds {name} and {spec.outcome} in the second study shows in {mediators}, so that their "
+                f"relation to {spec.outcome} is{given} alike in both studies (latent unconfoundedness). {evidence}",
+            ]
+        else:
+            lines += [
+                f"Surrogacy: {name} acts on {spec.outcome} only through {mediators}. {evidence}",
+                f"The relation of {spec.outcome} to {mediators} is{given} unconfounded and alike in both studies.",
+            ]
     elif studies.second:
         lines.append(
             "That holds in the first study, which sets the effect and the population. The second may be confounded."
@@ -150,6 +205,12 @@ def _no_confounding(spec: Specification) -> str:
     treatment, response = joined(spec.treatments), joined(spec.mediators or [spec.outcome])
     if spec.no_path:
         return f"{treatment} has no effect on {spec.outcome}."
+    if spec.instruments:
+        given = f", given {joined(spec.adjust)}" if spec.adjust else ""
+        return (
+            f"{joined(spec.instruments)} is as good as random{given}, and acts on {response} only through {treatment}. "
+            f"It moves nobody's {treatment} the opposite way, or else the effect is the same for all."
+        )
     if spec.frontdoor:
         return f"{treatment} acts on {response} only through {joined(spec.frontdoor)}, which has no hidden confounder."
     if spec.adjust:

@@ -23,6 +23,9 @@ ONE = Constant().fixed()
 _MOST_BAGS, _MOST_SUBSAMPLED, _MOST_EXACT, _MOST_ANCHORS = 400, 4000, 500, 100
 _ROWS_EVALUATED_ONCE = 4096
 _FEW_COLUMNS = 0.5
+# Prior variances along the propensity: of its slope, and of curves in it as a share of the unexplained variance. That
+# share costs a study of hundreds little precision, and one of ten thousand overrules it.
+_FREE_SLOPE, _BALANCING = 10.0, 0.02
 
 
 class Estimates(NamedTuple):
@@ -106,6 +109,28 @@ def outer(root: Array) -> Array:
     return np.asarray(root @ root.swapaxes(-1, -2))
 
 
+class ScoreColumns(NamedTuple):
+    """How many scores of each kind end a context, in this order.
+
+    `unexplained` is the variance that straight lines leave in the response, on the link's scale. `leverage` is each
+    row's on its labels' scores.
+    """
+
+    propensities: int = 0
+    levels: int = 0
+    modifiers: int = 0
+    labels: int = 0
+    unexplained: float = 1.0
+    leverage: Array | None = None
+
+    @property
+    def total(self) -> int:
+        return self.propensities + self.levels + self.modifiers + self.labels
+
+
+NO_SCORES = ScoreColumns()
+
+
 class Curve(Protocol):
     """A fitted dose-response curve, on standardised scales."""
 
@@ -125,6 +150,7 @@ def fit(
     family: Family = GAUSSIAN,
     *,
     used_at: Array | None = None,
+    scores: ScoreColumns = NO_SCORES,
 ) -> LandmarkPosterior:
     """Regress a response on some of a study's variables. More variables get more rows to learn from."""
     count, layout = len(inputs), response(np.arange(min(len(inputs), _ROWS_EVALUATED_ONCE)))
@@ -141,8 +167,9 @@ def fit(
         strata=reduce(lambda codes, more: codes * (more.max() + 1) + more, [*arms[:3], *events], np.zeros(count, int)),
         weights=study.weights,
         clusters=study.clusters,
+        leverage=scores.leverage,
     )
-    rows = int(np.clip(110 * len(inputs.widths) ** 0.5, 160, 400))
+    rows = int(np.clip(110 * (len(inputs.widths) - scores.total) ** 0.5, 160, 400))
     landmarks = int(np.clip((4e9 / count) ** 0.5, 300, 1000))
     return regress(kernel, sample, family, rows=rows, batches=4, landmarks=landmarks, used_at=used_at)
 
@@ -153,23 +180,24 @@ def smooth(columns: list[list[int]], length: float, variance: float) -> Kernel:
 
 
 def prior_terms(
-    cause: Variables, context: Variables, *, direct: bool, n_scores: int = 0
+    cause: Variables, context: Variables, *, direct: bool, scores: ScoreColumns = NO_SCORES
 ) -> list[tuple[Kernel, Kernel]]:
     """The kernel as a sum of (a kernel of the cause) × (one of the context), for points with the two in that order.
 
     The search starts from these values, and is drawn to them. A learned prior can shrink a small, real effect to
     nothing, so arms always have a wide and fixed one. So has the slope of a dose where the response is measured
-    `direct`ly: through a surrogate index that bends, a free slope would be carried far beyond where it holds. The last
-    `n_scores` variables of the context are predictions from another study, and act only in a straight line.
+    `direct`ly: through a surrogate index that bends, a free slope would be carried far beyond where it holds.
     """
     causes, contexts = cause.columns(), context.columns(cause.points.shape[1])
-    contexts, scores = contexts[: len(contexts) - n_scores], contexts[len(contexts) - n_scores :]
+    n_covariates = len(contexts) - scores.total
+    contexts, scored = contexts[:n_covariates], [group[0] for group in contexts[n_covariates:]]
     has_arms = max(cause.widths) > 1
     slope = Linear(1.0, columns=causes).fixed() if has_arms or direct else Linear(0.01, columns=causes)
     pairs = [(Linear(0.3, columns=[a]) * Linear(columns=[b])).fixed() for a, b in combinations(causes, 2)]
     straight, of_cause = reduce(add, pairs if direct or has_arms else [], ONE + slope), smooth(causes, 1.0, 0.3)
+    of_scores = _score_terms(slope, causes, contexts, scored, scores)
     if not contexts:
-        return [(straight + of_cause, ONE)]
+        return [(straight + of_cause, ONE), *of_scores]
     # Shrinking the confounders' slopes would leave some of their effect with the cause.
     slopes, of_context = Linear(0.3 / len(contexts), columns=contexts).fixed(), smooth(contexts, 1.5, 0.3)
     slopes = with_propensity_slope(slopes, cause, context.select(range(len(contexts))))
@@ -184,8 +212,32 @@ def prior_terms(
         terms = [(straight + of_cause, ONE), (ONE, slopes), (ONE + smooth(causes, 1.0, 0.3), of_context)]
     else:
         terms = [(straight, ONE), (ONE, slopes), (of_cause, of_context)]
-    if scores:
-        terms += [(ONE, Linear(1.0, columns=scores[:1]).fixed()), (slope, Linear(0.3, columns=scores[1:]))]
+    return terms + of_scores
+
+
+def _score_terms(
+    slope: Kernel, causes: list[list[int]], covariates: list[list[int]], columns: list[int], scores: ScoreColumns
+) -> list[tuple[Kernel, Kernel]]:
+    """The priors along the propensities are fixed: evidence from a few rows would drop a bias that many rows reveal."""
+    propensities, levels, modifiers, labels = (
+        each.tolist() for each in np.split(np.array(columns, int), np.cumsum(scores[:3]))
+    )
+    terms: list[tuple[Kernel, Kernel]] = []
+    if free := propensities + labels:
+        terms.append((ONE, Linear(_FREE_SLOPE, columns=[free]).fixed()))
+    if propensities:
+        # The weights of the ATE, the ATT and a dose curve are each a function of the cause and the propensity.
+        curve = Matern52(1.0, variance=_BALANCING * scores.unexplained, columns=[propensities])
+        terms.append(((ONE + Matern52(1.5, columns=causes)).fixed(), curve.fixed()))
+        # Those of a table or a subgroup also vary with the covariates.
+        tilt = Linear(_BALANCING * scores.unexplained / len(covariates), columns=covariates) * Linear(
+            columns=[propensities]
+        )
+        terms.append((ONE, tilt.fixed()))
+    if levels:
+        terms.append((ONE, Linear(np.full(len(levels), 0.05), columns=levels)))
+    if modifiers:
+        terms.append((slope, Linear(0.005, columns=[modifiers])))
     return terms
 
 
@@ -234,13 +286,13 @@ class Adjustment:
         family: Family = GAUSSIAN,
         *,
         direct: bool,
-        n_scores: int = 0,
+        scores: ScoreColumns = NO_SCORES,
         used_at: Array | None = None,
     ) -> None:
         self._causes, self._family, self._layout = cause.points, family, response(np.arange(1))
-        terms = prior_terms(cause, context, direct=direct, n_scores=n_scores)
+        terms = prior_terms(cause, context, direct=direct, scores=scores)
         kernel = reduce(add, (of_cause * of_context for of_cause, of_context in terms))
-        self.posterior = fit(kernel, cause.beside(context), response, study, family, used_at=used_at)
+        self.posterior = fit(kernel, cause.beside(context), response, study, family, used_at=used_at, scores=scores)
         factors = [factor for term in terms for factor in term]
         learned = np.split(self.posterior.span.kernel.theta, np.cumsum([factor.theta.size for factor in factors]))
         factors = [factor.with_theta(theta) for factor, theta in zip(factors, learned, strict=False)]
@@ -342,6 +394,13 @@ class Adjustment:
         scatter = sparse.csr_array((size * population.weights, (bags, parts)))
         by_term = [inner(kernel, at, self.posterior.span.landmarks) for kernel in self._of_context]
         return _Averaged(at, shares, by_term, scatter)
+
+
+def balanced_normals(size: int, fewest_pairs: int, rng: np.random.Generator) -> Array:
+    """Draws, in columns, whose mean is exactly zero and whose covariance is exactly the identity."""
+    count = max(fewest_pairs, size)
+    half = np.linalg.qr(rng.normal(size=(count, size)))[0].T * count**0.5
+    return np.hstack([half, -half])
 
 
 def crossed(doses: Array, contexts: Array) -> Array:

@@ -6,29 +6,34 @@ from scipy.spatial import KDTree
 
 from meanprocess._types import Array, Indices, Matrix
 from meanprocess.causal.estimators._adjustment import (
+    NO_SCORES,
     ONE,
     Adjustment,
     Estimates,
     Moments,
+    ScoreColumns,
+    balanced_normals,
     crossed,
     fit,
     known,
     smooth,
     with_propensity_slope,
 )
-from meanprocess.causal.studies import Population, Study
+from meanprocess.causal.estimators._scores import LabelScores, Scores
+from meanprocess.causal.studies import Population, Study, Variables
 from meanprocess.embeddings import Embeddings, Nystroem, choose_landmarks
-from meanprocess.kernels import Gaussian, Linear
+from meanprocess.kernels import Gaussian, Kernel, Linear, Projected
 from meanprocess.process import GAUSSIAN, Family
 
 # Beyond the data, the least error that is allowed for: outcome's standard deviations per mediator's.
-_DRIFT = 1.4
+_DRIFT = 2.2
 # In standard deviations. A smooth function is known this far past its last observation.
 _MARGIN = 0.25
 _MOST_REFERENCES, _FEWEST_FOR_SPACING, _MOST_SCANNED = 300, 10, 4000
 _GRID_POINTS, _ERROR_QUANTILES, _FEWEST_DRAWS = 512, 256, 32
 _MOST_CONTEXTS, _CROSSED_POINTS = 128, 400
-_FEWEST_VALUES = 10
+_FEWEST_VALUES, _FEW_MEDIATORS = 10, 5
+_FREE_SLOPE = 3.0
 
 
 class ObservedRegion:
@@ -64,22 +69,51 @@ def _spread_out(points: Array, count: int) -> Array:
 
 
 class SurrogateIndex:
-    """f(y, z) = E[outcome | mediators y, shared adjustment variables z]. Call it with rows of the first study."""
+    """f(y, z) = E[outcome | mediators y, shared adjustment variables z]. Call it with rows of the first study.
+
+    Where the second study has the treatment x, it is f(y, z, x), and y need not carry the whole effect (Athey, Chetty
+    and Imbens 2020).
+    """
 
     def __init__(self, first: Study, second: Study, family: Family, *, also_at: Array | None = None) -> None:
-        inputs, self._width = second.mediators.beside(second.shared), second.mediators.points.shape[1]
-        self._points, self._family = first.mediators.beside(first.shared).points, family
-        used_at = self._points if also_at is None else np.vstack([self._points, also_at])
+        self._width, self._family = second.mediators.points.shape[1], family
+        inputs, asked = second.mediators.beside(second.shared), first.mediators.beside(first.shared)
         columns = inputs.columns()
-        # It starts short, because a long scale mistakes a wave for noise.
-        kernel = smooth(columns, length=0.7, variance=0.5) + Linear(0.05 / len(columns), columns=columns) + ONE
+        # It starts short, because a long scale mistakes a wave for noise. But among many columns no row is near
+        # another, and a short scale would mistake noise for signal.
+        length = 0.7 * max(1.0, len(columns) / _FEW_MEDIATORS)
+        kernel = smooth(columns, length, variance=0.5) + Linear(0.05 / len(columns), columns=columns) + ONE
         kernel = with_propensity_slope(kernel, second.mediators, second.shared)
-        self.posterior = fit(kernel, inputs, known(second.outcome), second, family, used_at=used_at)
+        kernel = _with_shift_slope(kernel, first, second)
+        self._dose_columns = inputs.points.shape[1] + np.arange(second.treatment.points.shape[1])
+        if second.treatment:
+            doses = second.treatment.columns(inputs.points.shape[1])
+            # The parts through and around the mediators may all but cancel, so neither slope may be shrunk.
+            kernel += Linear(_FREE_SLOPE, columns=columns + doses).fixed()
+            kernel += smooth(doses, 1.0, 0.02) * smooth(columns, 1.5, 1.0).fixed()
+            inputs, asked = inputs.beside(second.treatment), asked.beside(first.treatment)
+        scores, codes = NO_SCORES, second.shared.absorbed
+        if codes is not None and codes.any():
+            causes, nothing = second.mediators.beside(second.treatment), np.empty((len(second), 0))
+            labels = LabelScores(causes, second.shared, nothing, second.outcome, second.weights, family)
+            own, theirs = (labels(each.shared, np.empty((len(each), 0))) for each in (second, first))
+            scores = ScoreColumns(labels=own.shape[1], leverage=labels.leverage)
+            kernel += Linear(_FREE_SLOPE, columns=[list(inputs.points.shape[1] + np.arange(scores.labels))]).fixed()
+            inputs, asked = inputs.beside(Variables.of(own)), asked.beside(Variables.of(theirs))
+        self._points = asked.points
+        used_at = self._points if also_at is None else np.vstack([self._points, also_at])
+        self.posterior = fit(kernel, inputs, known(second.outcome), second, family, used_at=used_at, scores=scores)
         self._region = ObservedRegion(second.mediators.points)
         self._drift = Nystroem(Gaussian(2.0 * self._width**0.5), _spread_out(used_at[:, : self._width], 16))
 
     def __call__(self, rows: Indices) -> Estimates:
         return self.at(self._points[rows])
+
+    def at_dose(self, rows: Indices, dose: Array) -> Estimates:
+        """With the rows' own mediators, but all at one encoded dose."""
+        points = self._points[rows]
+        points[:, self._dose_columns] = dose
+        return self.at(points)
 
     def at(self, points: Array) -> Estimates:
         posterior, mediators = self.posterior, points[:, : self._width]
@@ -94,10 +128,27 @@ class SurrogateIndex:
         return Estimates(mean, np.empty((len(points), 0)), root, root * unsupported[:, None], unsupported, mediators)
 
 
-def can_compose(study: Study, family: Family) -> bool:
+def _with_shift_slope(kernel: Kernel, first: Study, second: Study) -> Kernel:
+    """Add a wide prior on the slope along which the treatment moves several mediators.
+
+    Shrinking many weak slopes shrinks the effect, which is their sum. If the treatment moves the mediators by Δ, and
+    their covariance in the second study is Σ, residuals that are uncorrelated with yᵀΣ⁻¹Δ leave no such bias.
+    """
+    if len(second.mediators.widths) == 1:
+        return kernel
+    moved = np.linalg.lstsq(first.treatment.residual(first.adjust), first.mediators.points, rcond=1e-9)[0]
+    free = second.mediators.residual(second.shared)
+    directions = np.linalg.pinv(free.T @ free / len(free), rcond=1e-6, hermitian=True) @ moved.T
+    directions /= (free @ directions).std(axis=0).clip(min=1e-3)
+    centre = second.mediators.points.mean(axis=0)
+    return kernel + Projected(directions, centre, columns=second.mediators.columns()).fixed()
+
+
+def can_compose(study: Study, second: Study, family: Family) -> bool:
     """It takes a range of doses, plain rows, and an f of one continuous mediator, which a table can hold."""
     plain = study.clusters is None and not np.ptp(study.weights) and study.adjust.imputations is None
-    if not plain or study.n_shared or study.frontdoor or family != GAUSSIAN:
+    of_mediator_alone = not (second.shared or second.treatment) and second.shared.absorbed is None
+    if not plain or not of_mediator_alone or study.frontdoor or family != GAUSSIAN:
         return False
     parts = (study.treatment, study.mediators)
     return all(part.widths == (1,) and np.unique(part.points).size >= _FEWEST_VALUES for part in parts)
@@ -118,16 +169,17 @@ class ComposedCurve:
     guess misses, so the model need not be true.
     """
 
-    def __init__(self, study: Study, index: SurrogateIndex) -> None:
+    def __init__(self, scores: Scores, index: SurrogateIndex) -> None:
+        study = scores.study
         rng, mediator, doses = np.random.default_rng(0), study.mediators.points[:, 0], study.treatment.points
         self._grid, self._centre, self._scale = mediator_grid(study), mediator.mean(), mediator.std()
         asked = rng.uniform(1.1 * doses.min(), 1.1 * doses.max(), _CROSSED_POINTS)
         used_at = np.column_stack([asked, rng.choice(study.adjust.points, _CROSSED_POINTS)])
         response = known((mediator - self._centre) / self._scale)
         self._model = model = Adjustment(
-            study.treatment, study.adjust, response, study, direct=True, used_at=used_at
+            study.treatment, study.adjust, response, study, direct=True, scores=scores.columns, used_at=used_at
         ).posterior
-        self._draws = model.weights[:, :1] + model.root @ _balanced_normals(len(model.root), rng)
+        self._draws = model.weights[:, :1] + model.root @ balanced_normals(len(model.root), _FEWEST_DRAWS, rng)
 
         errors = self._scale * model.residuals
         typical = np.quantile(errors, (np.arange(_ERROR_QUANTILES) + 0.5) / _ERROR_QUANTILES)
@@ -142,7 +194,9 @@ class ComposedCurve:
             seen, fitted = (self._averaging(each[:, None]) for each in (mediator[rows], mediator[rows] - errors[rows]))
             return plain.like(sparse.hstack([seen, fitted, fitted * errors[rows, None]], format="csr") @ tables)
 
-        self.remainder = Adjustment(study.treatment, study.adjust, remainder, study, direct=False)
+        self.remainder = Adjustment(
+            study.treatment, study.adjust, remainder, study, direct=False, scores=scores.columns
+        )
 
     def moments(self, doses: Array, population: Population) -> Moments:
         units = population.derived(self._subsample)
@@ -202,10 +256,3 @@ class ComposedCurve:
         entries, columns = np.hstack([1 - share, share]).ravel() / count, np.hstack([left, left + 1]).ravel()
         weights = sparse.csr_array((entries, columns, 2 * count * np.arange(n_rows + 1)), (n_rows, self._grid.size))
         return weights if count == 1 else weights.toarray()
-
-
-def _balanced_normals(size: int, rng: np.random.Generator) -> Array:
-    """Draws, in columns, whose mean is exactly zero and whose covariance is exactly the identity."""
-    count = max(_FEWEST_DRAWS, size)
-    half = np.linalg.qr(rng.normal(size=(count, size)))[0].T * count**0.5
-    return np.hstack([half, -half])

@@ -1,6 +1,7 @@
 """From a graph to the columns that identify the effect."""
 
 from collections.abc import Collection, Hashable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -18,7 +19,19 @@ _INTERVENTION = object()
 def identify(
     graph: CausalGraph, spec: Specification, first: Collection[Hashable], second: Collection[Hashable]
 ) -> Specification:
-    """Fill in `adjust` or `frontdoor`, and `shared`, from the columns that each study has."""
+    """Fill in `adjust`, `frontdoor` or `instruments`, and `shared`, from the columns that each study has.
+
+    The second study's treatment is used unless the graph says that to condition on it would mislead.
+    """
+    if spec.treatment_in_second:
+        with suppress(InputError):
+            return _identified(graph, spec, first, second)
+    return _identified(graph, replace(spec, treatment_in_second=False), first, second)
+
+
+def _identified(
+    graph: CausalGraph, spec: Specification, first: Collection[Hashable], second: Collection[Hashable]
+) -> Specification:
     dag, treatments, outcome, mediators = graph.dag, set(spec.treatments), spec.outcome, set(spec.mediators)
     for name in (*spec.treatments, *spec.mediators, outcome):
         if name not in dag:
@@ -38,14 +51,17 @@ def identify(
         wider = adjust & set(second)
         if not mediators:
             return replace(spec, adjust=names(adjust), shared=names(wider))
-        harmless = nx.is_d_separator(_intervened(dag, treatments), _INTERVENTION, outcome, mediators | wider)
+        harmless = nx.is_d_separator(_intervened(dag, treatments), _INTERVENTION, outcome, _inputs(spec) | wider)
         return replace(spec, adjust=names(adjust), shared=names(wider if harmless else shared))
-    if not shared and len(treatments) == 1 and (door := _front_door(dag, spec.treatments[0], targets, recorded)):
+    plain = len(treatments) == 1 and not shared and not spec.treatment_in_second
+    if plain and (door := _front_door(dag, spec.treatments[0], targets, recorded)):
         return replace(spec, frontdoor=names(door))
+    if not mediators and (found := _instruments(dag, treatments, outcome, earlier)):
+        return replace(spec, instruments=names(found[0]), adjust=names(found[1]))
     lacking = [node for node in graph.unrecorded(first) if node != outcome]
     raise InputError(
         f"The effect is not identified: no recorded columns block the back doors from {listing(spec.treatments)} to "
-        f"{listing(names(targets))}, and none form a front door. "
+        f"{listing(names(targets))}, and none form a front door{'' if mediators else ' or an instrument'}. "
         + (
             f"The study has no column for {listing(lacking)}: add what is recorded."
             if lacking
@@ -73,23 +89,28 @@ def _path_around(dag: nx.DiGraph, source: Hashable, targets: Nodes, blocked: Nod
     return next((paths[target] for target in names(targets) if target in paths), None)
 
 
+def _inputs(spec: Specification) -> Nodes:
+    """What the second study's regression takes in, besides confounders."""
+    return {*spec.mediators, *(spec.treatments if spec.treatment_in_second else ())}
+
+
 def _shared_set(graph: CausalGraph, spec: Specification, candidates: Nodes) -> Nodes:
     """What the second study must condition on for its regression to hold under an intervention."""
-    mediators = set(spec.mediators)
-    paths = (_path_around(graph.dag, name, {spec.outcome}, mediators) for name in spec.treatments)
+    inputs = _inputs(spec)
+    paths = (_path_around(graph.dag, name, {spec.outcome}, inputs) for name in spec.treatments)
     if path := next(filter(None, paths), None):
         cure = f"Add {listing(path[1:2])} to the mediators" if len(path) > 2 else "Use one study that has both"
         raise InputError(f"The effect is not identified: the path {arrows(path)} goes around the mediators. {cure}.")
     marked = _intervened(graph.dag, set(spec.treatments))
     found = nx.find_minimal_d_separator(
-        marked, _INTERVENTION, spec.outcome, included=mediators, restricted=mediators | candidates
+        marked, _INTERVENTION, spec.outcome, included=inputs, restricted=inputs | candidates
     )
     if found is None:
         raise InputError(
             f"The effect is not identified: the relation of {listing([spec.outcome])} to {joined(spec.mediators)} "
             "is confounded in the second study. Both studies must record the common cause, under one name."
         )
-    return set(found) - mediators
+    return set(found) - inputs
 
 
 def _back_door(dag: nx.DiGraph, treatments: Nodes, targets: Nodes, needed: Nodes, allowed: Nodes) -> Nodes | None:
@@ -97,6 +118,24 @@ def _back_door(dag: nx.DiGraph, treatments: Nodes, targets: Nodes, needed: Nodes
     cut = _without_effects(dag, treatments)
     found = nx.find_minimal_d_separator(cut, targets, treatments, included=needed, restricted=allowed)
     return None if found is None else set(found)
+
+
+def _instruments(dag: nx.DiGraph, treatments: Nodes, outcome: Hashable, allowed: Nodes) -> tuple[Nodes, Nodes] | None:
+    """Nodes that reach the outcome only through the treatments, and what must be adjusted for to make that so."""
+    cut = _without_effects(dag, treatments)
+
+    def moves(node: Hashable, given: Nodes) -> bool:
+        return not nx.is_d_separator(dag, node, treatments, given)
+
+    # A cause of the treatment is stronger than whatever merely goes with that cause.
+    causes = set().union(*(dag.predecessors(name) for name in treatments))
+    candidates = sorted(names(allowed), key=lambda node: node not in causes)
+    for node in candidates:
+        given = nx.find_minimal_d_separator(cut, outcome, node, restricted=allowed - {node})
+        if given is not None and moves(node, given):
+            others = [each for each in allowed & causes - given if nx.is_d_separator(cut, each, outcome, given)]
+            return {node, *others}, set(given)
+    return None
 
 
 def _front_door(dag: nx.DiGraph, treatment: Hashable, targets: Nodes, recorded: Nodes) -> Nodes | None:

@@ -4,6 +4,8 @@ Completions are drawn given the row's treatment, or the part of a blank confound
 taken for the treatment's effect. They are never drawn given the outcome, which is what is being regressed.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
@@ -75,4 +77,4 @@ def imputed(covariates: Variables, given: Variables) -> Variables:
             block = sparse.eye_array(block.shape[0], format="csc")[:, np.repeat(lacking, IMPUTATIONS)]
             block = block @ sparse.csr_array(borrowed.reshape(-1, len(group)))
         blocks.append(block)
-    return Variables(filled[:, : blank.shape[1]], covariates.widths, sparse.hstack(blocks, format="csr"))
+    return replace(covariates, points=filled[:, : blank.shape[1]], imputations=sparse.hstack(blocks, format="csr"))

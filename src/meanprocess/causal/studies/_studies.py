@@ -9,8 +9,10 @@ import pandas as pd
 
 from meanprocess._types import Array, Indices
 from meanprocess.causal.studies._imputation import NormalModel, imputed
+from meanprocess.causal.studies._labels import MOST_INDICATORS, FixedEffects, LabelCoder, act_as_names, could_be_names
+from meanprocess.causal.studies._roles import Specification
 from meanprocess.causal.studies._treatment import Factor, Treatment
-from meanprocess.causal.studies._variables import IMPUTATIONS, Specification, Study, Variables
+from meanprocess.causal.studies._variables import IMPUTATIONS, Study, Variables
 from meanprocess.columns import Encoder, holds_labels, label_codes, label_text, numbers, warn_of_wild, wild
 from meanprocess.errors import InputError, listing, unknown, warn
 from meanprocess.process import BERNOULLI, GAUSSIAN, POISSON, Family
@@ -18,7 +20,7 @@ from meanprocess.process import BERNOULLI, GAUSSIAN, POISSON, Family
 FAMILIES = {family.name: family for family in (GAUSSIAN, BERNOULLI, POISSON)}
 FEWEST_ROWS, MOST_ROWS = 10, 2_000_000
 MOST_COLUMNS, MOST_CELLS = 300, 100_000_000
-_FEW_GROUPS = 15
+_FEW_GROUPS, _FEW_LABELS = 15, 10
 _HIGHEST_MEAN_COUNT = 50
 _EVENTS = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
 # In standard deviations. Covariates beyond this are drawn in, so that no one row sets a slope.
@@ -30,6 +32,7 @@ class Studies:
 
     The outcome in the user's units is `centre` + `scale` × that in the arrays, whose standard deviation is `spread`.
     `adjusted` names the variables of `first.adjust`, and `frame` holds the first study's rows that were used.
+    `absorbed` counts the labels of each column that has fixed effects. Numbers that act as names are in both.
     """
 
     def __init__(self, spec: Specification, first: pd.DataFrame, second: pd.DataFrame | None) -> None:
@@ -43,33 +46,48 @@ class Studies:
 
         anchor = _anchor(self.frame, spec.mediators) if spec.mediators else sources[0]
         alone = {self.what: self.frame}
-        own = tuple(name for name in spec.adjust if name not in spec.shared and self.frame[name].nunique() > 1)
-        self.adjusted = own + spec.shared
-        self._own, self._shared = _encoder(alone, own, anchor), _encoder(frames, spec.shared, anchor)
+        many = _with_many_labels(frames, spec)
+        own = tuple(
+            name for name in spec.adjust if name not in (*spec.shared, *many) and self.frame[name].nunique() > 1
+        )
+        shared = tuple(name for name in spec.shared if name not in many)
+        self.adjusted = own + shared
+        self._own, self._shared = _encoder(alone, own, anchor), _encoder(frames, shared, anchor)
         door, mediators = _encoder(alone, spec.frontdoor, anchor), _encoder(frames, spec.mediators, anchor)
-        treatments = {name: _encoder(alone, [name], anchor) for name in spec.treatments}
-        encoders = [self._own, self._shared, door, mediators, *treatments.values()]
+        causes = {name: _encoder(alone, [name], anchor) for name in (*spec.treatments, *spec.instruments)}
+        encoders = [self._own, self._shared, door, mediators, *causes.values()]
         _check_size([each for each in encoders if each], max(map(len, frames.values())))
-        self.treatment = Treatment([Factor(self.frame[name], each) for name, each in treatments.items() if each])
+        factors = {name: Factor(self.frame[name], each) for name, each in causes.items() if each}
+        self.treatment = Treatment([factors[name] for name in spec.treatments])
+        self.instrument = Treatment([factors[name] for name in spec.instruments]) if spec.instruments else None
 
         def study(what: str, frame: pd.DataFrame) -> Study:
             is_first, nothing = what == self.what, _encode(None, frame, what)
-            return _sorted(
-                Study(
-                    self.treatment.variables(frame, what) if is_first or not spec.mediators else nothing,
-                    self._encoded(frame, what) if is_first else _drawn_in(_encode(self._shared, frame, what)),
-                    _encode(door, frame, what) if is_first else nothing,
-                    _encode(mediators, frame, what),
-                    len(spec.shared),
-                    (outcomes[what] - self.centre) / self.scale,
-                    _weights(frame, spec.weights, what),
-                    _clusters(frame, spec.groups, what),
-                )
+            has_treatment = is_first or not spec.mediators or spec.treatment_in_second
+            return Study(
+                self.treatment.variables(frame, what) if has_treatment else nothing,
+                self._encoded(frame, what) if is_first else _drawn_in(_encode(self._shared, frame, what)),
+                _encode(door, frame, what) if is_first else nothing,
+                _encode(mediators, frame, what),
+                self.instrument.variables(frame, what) if self.instrument else nothing,
+                len(shared),
+                (outcomes[what] - self.centre) / self.scale,
+                _weights(frame, spec.weights, what),
+                _clusters(frame, spec.groups, what),
             )
 
-        first_study, *rest = (study(*each) for each in frames.items())
+        found = [study(*each) for each in frames.items()]
+        named = [*many, *self._numbers_that_are_names(found[0])]
+        self._coder = LabelCoder(list(frames.values()), named)
+        self.absorbed = {name: self.frame[name].nunique() for name in named}
+        first_study, *rest = (
+            _sorted(replace(each, adjust=replace(each.adjust, absorbed=self._coder(frame))))
+            for each, frame in zip(found, [self.frame, *(frame[list(spec.shared)] for _, frame in others)], strict=True)
+        )
         self._with_blanks = first_study.adjust
-        self.first = replace(first_study, adjust=imputed(first_study.adjust, first_study.treatment))
+        self.first = replace(
+            first_study, adjust=imputed(first_study.adjust, first_study.treatment.beside(first_study.instruments))
+        )
         self.second: Study | None = None
         if others:
             self.second = replace(rest[0], adjust=imputed(rest[0].adjust, rest[0].treatment.beside(rest[0].mediators)))
@@ -77,6 +95,22 @@ class Studies:
 
     def _encoded(self, frame: pd.DataFrame, what: str) -> Variables:
         return _drawn_in(_encode(self._own, frame, what).beside(_encode(self._shared, frame, what)))
+
+    def _numbers_that_are_names(self, study: Study) -> list[Hashable]:
+        """`study` has its rows in the order of `frame`. The published methods have no fixed effects."""
+        if self._spec.method != "auto":
+            return []
+        responses = study.mediators.points if study.mediators else study.outcome[:, None]
+        causes, covariates, found = (
+            (study.instruments or study.treatment).points,
+            np.nan_to_num(study.adjust.points),
+            [],
+        )
+        for name in self.frame[list(self.adjusted)].select_dtypes(["integer", "floating"], exclude="timedelta"):
+            values = numbers(self.frame[name], self.what)
+            if could_be_names(values) and act_as_names(values, causes, covariates, responses, study.clusters):
+                found.append(name)
+        return found
 
     @cached_property
     def _normal_model(self) -> NormalModel:
@@ -90,9 +124,14 @@ class Studies:
         """The first study's covariates, with blanks filled in without regard to the treatment."""
         return self._filled(self._with_blanks)
 
+    @property
+    def covariate_names(self) -> list[Hashable]:
+        """The columns that the user's own rows must have."""
+        return [name for name in dict.fromkeys([*self.adjusted, *self.absorbed]) if name in self._spec.adjust]
+
     def covariates(self, frame: pd.DataFrame, what: str) -> Variables:
         """The user's own rows, as `first.adjust` holds the study's."""
-        needed = [name for name in self.adjusted if name in self._spec.adjust]
+        needed = self.covariate_names
         _require_columns(frame, needed, what)
         if not 0 < len(frame) <= MOST_ROWS:
             raise InputError(f"There are {len(frame):,} rows in {what}. Give between 1 and {MOST_ROWS:,}.")
@@ -102,6 +141,7 @@ class Studies:
                 "missing='model' (--missing model)."
             )
         found, seen = self._filled(self._encoded(frame, what)), self.first.adjust.points
+        found = replace(found, absorbed=self._coder(frame))
         beyond = np.abs(found.points - found.points.clip(seen.min(axis=0), seen.max(axis=0))) > 1
         for name, group in zip(self.adjusted, found.columns(), strict=True):
             if count := np.count_nonzero(beyond[:, group].any(axis=1)):
@@ -121,7 +161,11 @@ def _usable_frames(spec: Specification, first: pd.DataFrame, second: pd.DataFram
         frame = usable_rows(frame, [*varying, *others], what, spec.missing, may_be_blank=covariates)
         if spec.weights in others:
             frame = frame[_weights(frame, spec.weights, what) > 0]
-        causes = [name for name in (*spec.treatments, *spec.frontdoor, *spec.mediators) if name in (*varying, *others)]
+        causes = [
+            name
+            for name in (*spec.treatments, *spec.instruments, *spec.frontdoor, *spec.mediators)
+            if name in (*varying, *others)
+        ]
         frame = _enough(_without_wild(frame, causes, what), what)
         for name in varying:
             if frame[name].nunique() < 2:
@@ -135,10 +179,11 @@ def _usable_frames(spec: Specification, first: pd.DataFrame, second: pd.DataFram
         return frame
 
     what = "the study" if second is None else "the first study"
-    varying = [*spec.treatments, *spec.frontdoor, *([] if spec.mediators else [spec.outcome])]
+    varying = [*spec.treatments, *spec.instruments, *spec.frontdoor, *([] if spec.mediators else [spec.outcome])]
     frames = {what: usable(first, what, varying, [*spec.mediators, *spec.adjust, *spec.shared, *design])}
     if second is not None:
-        others = [*([] if spec.mediators else spec.treatments), *spec.shared, *(n for n in design if n in second)]
+        treatments = spec.treatments if spec.treatment_in_second or not spec.mediators else ()
+        others = [*treatments, *spec.shared, *(n for n in design if n in second)]
         frames["the second study"] = usable(second, "the second study", [*spec.mediators, spec.outcome], others)
     return frames
 
@@ -191,23 +236,50 @@ def _without_wild(frame: pd.DataFrame, causes: list[Hashable], what: str) -> pd.
     return frame
 
 
+def _with_many_labels(frames: dict[str, pd.DataFrame], spec: Specification) -> list[Hashable]:
+    """The covariates to absorb: those with the most labels, until the rest have few enough for a column each."""
+    (what, first), *_ = frames.items()
+    names = dict.fromkeys([*spec.adjust, *spec.shared] if spec.method == "auto" else [])
+    counts = {name: first[name].nunique() for name in names if holds_labels(first[name], what)}
+    room = min(MOST_COLUMNS, MOST_CELLS // max(map(len, frames.values()))) * 2 // 3
+    many: list[Hashable] = []
+    for name in sorted(counts, key=counts.__getitem__):
+        room -= counts[name]
+        if counts[name] > MOST_INDICATORS or (room < 0 and counts[name] > _FEW_LABELS):
+            many.append(name)
+    return many
+
+
 def _drawn_in(covariates: Variables) -> Variables:
     excess = (np.abs(covariates.points) - _FAR).clip(min=0)
     return replace(covariates, points=covariates.points - np.sign(covariates.points) * (excess - np.log1p(excess)))
 
 
 def _require_variation(study: Study, spec: Specification) -> None:
-    """Each treatment must vary among rows that are alike in everything else."""
-    order = sorted(spec.treatments, key=str)
-    for index, name in enumerate(order):
-        rest = study.treatment.select(i for i in range(len(order)) if i != index)
-        free = study.treatment.select([index]).residual(study.adjust.beside(rest))
-        if np.linalg.matrix_rank(free.T @ free / len(free), tol=1e-8) < max(1, free.shape[1] - 1):
-            others = [each for each in order if each != name]
-            raise InputError(
-                f"The effect is not identified: {listing([name])} follows from {listing([*others, *spec.adjust])}, so "
-                f"no similar rows were treated differently. {'Leave one out' if others else 'Adjust for less'}."
-            )
+    """Each treatment and each instrument must vary among rows that are alike in everything else."""
+    codes = study.adjust.absorbed
+
+    def within(variables: Variables) -> Variables:
+        if codes is None or not variables:
+            return variables
+        left = FixedEffects(codes, study.weights).within(variables.points)
+        return Variables(left * (left.std(axis=0) > 1e-6), variables.widths)
+
+    covariates = within(study.adjust)
+    for columns, causes in ((spec.treatments, within(study.treatment)), (spec.instruments, within(study.instruments))):
+        order = sorted(columns, key=str)
+        for index, name in enumerate(order):
+            rest = causes.select(i for i in range(len(order)) if i != index)
+            free = causes.select([index]).residual(covariates.beside(rest))
+            if np.linalg.matrix_rank(free.T @ free / len(free), tol=1e-8) < max(1, free.shape[1] - 1):
+                others = [each for each in order if each != name]
+                cure = "Leave one out" if others else "Adjust for less"
+                if codes is not None and not others:
+                    cure += ". If whole clusters were treated alike, name them with `groups` (--groups) instead"
+                raise InputError(
+                    f"The effect is not identified: {listing([name])} follows from {listing([*others, *spec.adjust])}, "
+                    f"so no similar rows were treated differently. {cure}."
+                )
 
 
 def _outcomes(frame: pd.DataFrame, name: Hashable, what: str) -> Array:
@@ -234,7 +306,7 @@ def _family(spec: Specification, outcomes: Array) -> Family:
     binary, natural = np.isin(outcomes, (0, 1)).all(), (outcomes >= 0).all()
     if spec.likelihood == "auto":
         counts = natural and not (outcomes % 1).any() and np.isin((0, 1), outcomes).all()
-        if spec.method != "auto" or not counts or outcomes.mean() > _HIGHEST_MEAN_COUNT:
+        if spec.method != "auto" or spec.instruments or not counts or outcomes.mean() > _HIGHEST_MEAN_COUNT:
             return GAUSSIAN
         return BERNOULLI if binary else POISSON
     if (spec.likelihood == "bernoulli" and not binary) or (spec.likelihood == "poisson" and not natural):
@@ -326,7 +398,8 @@ def _clusters(frame: pd.DataFrame, name: Hashable | None, what: str) -> Indices 
 
 def _sorted(study: Study) -> Study:
     """Sorted rows make every sample that is drawn later independent of the order in the file."""
-    parts = (study.treatment, study.adjust, study.frontdoor, study.mediators)
+    parts = (study.instruments, study.treatment, study.adjust, study.frontdoor, study.mediators)
     keys = [study.weights, np.nan_to_num(study.outcome), *(column for part in parts for column in part.points.T)]
-    study = study.take(np.lexsort(keys if study.clusters is None else [study.clusters, *keys]))
+    names = [each for each in (study.clusters, study.adjust.absorbed) if each is not None]
+    study = study.take(np.lexsort([*(np.column_stack(names).T if names else []), *keys]))
     return study if study.clusters is None else replace(study, clusters=pd.factorize(study.clusters)[0])

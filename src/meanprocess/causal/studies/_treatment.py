@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from meanprocess._types import Array
-from meanprocess.causal.studies._variables import Variables, joined
+from meanprocess.causal.studies._roles import joined
+from meanprocess.causal.studies._variables import Variables
 from meanprocess.columns import Encoder, as_frame, label_codes, label_text
 from meanprocess.errors import InputError, listing, unknown, warn
 

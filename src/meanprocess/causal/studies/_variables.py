@@ -1,111 +1,18 @@
-"""Which column plays which part, and a study as the estimators see it."""
+"""A study and a population, as the estimators see them."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from numbers import Integral
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
 
-from meanprocess._types import Array, Indices, Matrix, Seed
+from meanprocess._types import Array, Indices, Matrix
 from meanprocess.embeddings import Embeddings, bag_weights
-from meanprocess.errors import InputError, listing
 
-Names: TypeAlias = Hashable | Iterable[Hashable] | None
 Derived = TypeVar("Derived")
 
 IMPUTATIONS = 6
-
-
-@dataclass(frozen=True)
-class Specification:
-    """The columns by role, and how to treat them.
-
-    `shared` columns are the adjustment variables that the second study has too. `no_path` says that the graph has
-    no path from the treatment to the outcome.
-    """
-
-    treatments: tuple[Hashable, ...]
-    outcome: Hashable
-    mediators: tuple[Hashable, ...] = ()
-    adjust: tuple[Hashable, ...] = ()
-    frontdoor: tuple[Hashable, ...] = ()
-    shared: tuple[Hashable, ...] = ()
-    groups: Hashable | None = None
-    weights: Hashable | None = None
-    no_path: bool = False
-    method: str = "auto"
-    likelihood: str = "auto"
-    missing: str = "raise"
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        if not self.treatments:
-            raise InputError("There is no `treatment`. Give the name of a column, or a list of them.")
-        for role, name in {"outcome": self.outcome, "groups": self.groups, "weights": self.weights}.items():
-            if not isinstance(name, str | int) and (name is not None or role == "outcome"):
-                given = repr(name) if np.size(np.asarray(name, dtype=object)) < 5 else f"a {type(name).__name__}"
-                raise InputError(f"`{role}` is {given}. Give the name of one column.")
-        parts = [
-            ("the treatment", self.treatments),
-            ("the outcome", [self.outcome]),
-            ("a mediator", self.mediators),
-            ("a front door", self.frontdoor),
-            # Adjusting for a cluster and allowing for it in the errors go together.
-            ("the groups", [] if self.groups in (None, *self.adjust) else [self.groups]),
-            ("the weights", [] if self.weights in (None, *self.adjust) else [self.weights]),
-            ("an adjustment", self.adjust),
-        ]
-        taken: dict[Hashable, str] = {}
-        for role, name in ((role, name) for role, columns in parts for name in columns):
-            if taken.setdefault(name, role) != role:
-                raise InputError(f"Column {listing([name])} is both {taken[name]} and {role}. Give it one role.")
-        if self.adjust and self.frontdoor:
-            raise InputError("`adjust` and `frontdoor` are two ways to the same effect. Give one of them.")
-
-    @property
-    def strategy(self) -> str:
-        if self.no_path:
-            return "no path to the outcome"
-        if self.frontdoor:
-            return f"front door through {joined(self.frontdoor)}"
-        return f"adjusted for {joined(self.adjust)}" if self.adjust else "no adjustment"
-
-
-def in_order(given: Names) -> tuple[Hashable, ...]:
-    """One name or several, without repeats."""
-    if isinstance(given, Iterable) and not isinstance(given, str):
-        return tuple(dict.fromkeys(given))
-    return () if given is None else (given,)
-
-
-def names(given: Names) -> tuple[Hashable, ...]:
-    """One name or several, sorted so that their order cannot change a result.
-
-    >>> names("age"), names(["sex", "age"]), names(None)
-    (('age',), ('age', 'sex'), ())
-    """
-    return tuple(sorted(in_order(given), key=str))
-
-
-def joined(columns: Iterable[Hashable]) -> str:
-    return ", ".join(map(str, columns))
-
-
-def as_seed(random_state: Seed) -> int:
-    """A number from which each step can start its own generator."""
-    if isinstance(random_state, Integral) and int(random_state) >= 0:
-        return int(random_state)
-    if random_state is None or isinstance(random_state, np.random.Generator):
-        return int(np.random.default_rng(random_state).integers(2**63))
-    raise InputError(f"`random_state` is {random_state!r}. Give a whole number from 0, or a NumPy Generator.")
-
-
-def one_of(option: str, given: object, choices: tuple[str, ...]) -> str:
-    if not isinstance(given, str) or given not in choices:
-        raise InputError(f"`{option}` is {given!r}. Give {listing(choices[:-1])} or {choices[-1]!r}.")
-    return given
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,12 +20,18 @@ class Variables:
     """Standardised variables side by side. `widths` counts each one's columns: one for an amount, one for each label.
 
     Where a value is blank, `points` has its expectation, and the sparse `imputations` have `IMPUTATIONS` rows of
-    plausible departures from that for each row.
+    plausible departures from that for each row. Labels that are too many for a column each are in `absorbed`, as
+    codes of shape (n_rows, n_sets_of_labels).
     """
 
     points: Array
     widths: tuple[int, ...]
     imputations: Matrix | None = None
+    absorbed: Indices | None = None
+
+    @classmethod
+    def of(cls, amounts: Array) -> "Variables":
+        return cls(amounts, (1,) * amounts.shape[1])
 
     def __len__(self) -> int:
         return len(self.points)
@@ -136,17 +49,21 @@ class Variables:
                 for part in parts
             ]
             both = sparse.hstack(blocks, format="csr")
-        return Variables(np.hstack([self.points, other.points]), self.widths + other.widths, both)
+        absorbed = other.absorbed if self.absorbed is None else self.absorbed
+        return Variables(np.hstack([self.points, other.points]), self.widths + other.widths, both, absorbed)
 
     def take(self, rows: Indices) -> "Variables":
         kept = (IMPUTATIONS * rows[:, None] + np.arange(IMPUTATIONS)).ravel()
-        return Variables(self.points[rows], self.widths, None if self.imputations is None else self.imputations[kept])
+        imputations = None if self.imputations is None else self.imputations[kept]
+        return Variables(
+            self.points[rows], self.widths, imputations, None if self.absorbed is None else self.absorbed[rows]
+        )
 
     def select(self, indices: Iterable[int]) -> "Variables":
         groups = [self.columns()[index] for index in indices]
         columns = [column for group in groups for column in group]
         imputations = None if self.imputations is None else self.imputations[:, columns]
-        return Variables(self.points[:, columns], tuple(map(len, groups)), imputations)
+        return Variables(self.points[:, columns], tuple(map(len, groups)), imputations, self.absorbed)
 
     def columns(self, start: int = 0) -> list[list[int]]:
         """Each variable's columns, in an array where the first of them is at `start`.
@@ -193,6 +110,7 @@ class Study:
     adjust: Variables
     frontdoor: Variables
     mediators: Variables
+    instruments: Variables
     n_shared: int
     outcome: Array
     weights: Array
@@ -210,11 +128,18 @@ class Study:
         return covariates.select(range(len(covariates.widths) - self.n_shared, len(covariates.widths)))
 
     def take(self, rows: Indices) -> "Study":
-        parts = (self.treatment, self.adjust, self.frontdoor, self.mediators)
-        treatment, adjust, frontdoor, mediators = (part.take(rows) for part in parts)
         clusters = None if self.clusters is None else np.unique(self.clusters[rows], return_inverse=True)[1]
-        weights = self.weights[rows] / self.weights[rows].mean()
-        return Study(treatment, adjust, frontdoor, mediators, self.n_shared, self.outcome[rows], weights, clusters)
+        return Study(
+            self.treatment.take(rows),
+            self.adjust.take(rows),
+            self.frontdoor.take(rows),
+            self.mediators.take(rows),
+            self.instruments.take(rows),
+            self.n_shared,
+            self.outcome[rows],
+            self.weights[rows] / self.weights[rows].mean(),
+            clusters,
+        )
 
 
 @dataclass(frozen=True, eq=False)

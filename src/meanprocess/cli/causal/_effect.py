@@ -47,6 +47,7 @@ def effect(
     mediator: shared.Mediator = None,
     adjust: shared.Adjust = None,
     frontdoor: shared.Frontdoor = None,
+    instrument: shared.Instrument = None,
     graph: shared.Graph = None,
     graph_weights: shared.GraphWeights = None,
     groups: shared.Groups = None,
@@ -84,8 +85,8 @@ def effect(
     if not 0 < level < 1:
         raise InputError(f"--level is {level:g}. Give a share between 0 and 1, such as 0.9.")
     flags = shared.ModelFlags(
-        *(first, second, treatment, outcome, mediator, adjust, frontdoor, graph, graph_weights, groups, labels),
-        *(weights, likelihood, method, missing, seed, workers, encoding),
+        *(first, second, treatment, outcome, mediator, adjust, frontdoor, instrument, graph, graph_weights, groups),
+        *(labels, weights, likelihood, method, missing, seed, workers, encoding),
     )
     outputs = Output(output, TABLE_OUTPUTS), Output(plot, PICTURES)
     people = None if among in _POPULATIONS else among
@@ -111,7 +112,7 @@ def effect(
             else:
                 table = model._contrast(pair[0], pair[1], whom, scale).table(level)
                 table.insert(0, "contrast", f"{contrast[0]} against {contrast[1]}")
-        table = table if mediator or adjust or graph else table.drop(columns="unsupported")
+        table = table if (mediator or adjust or graph) and not instrument else table.drop(columns="unsupported")
         summary = model.summary(*pair, among=whom, scale=scale, level=level)
         limits = [model.sensitivity(*pair or model._comparisons()[0], among=whom, level=level)] if sensitivity else []
         arms = _beside(model.overlap()) if overlap else None

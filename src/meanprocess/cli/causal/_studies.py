@@ -30,6 +30,9 @@ Outcome = Annotated[str, typer.Option(help="The column that the treatment should
 Mediator = Annotated[list[str] | None, typer.Option(help="What both studies record. Repeat it, or use commas.")]
 Adjust = Annotated[list[str] | None, typer.Option(help="Confounders. Repeat it, or use commas.")]
 Frontdoor = Annotated[list[str] | None, typer.Option(help="What carries the effect, where confounders are hidden.")]
+Instrument = Annotated[
+    list[str] | None, typer.Option(help="What moves the treatment as if at random. Repeat it, or use commas.")
+]
 Graph = Annotated[
     list[str] | None, typer.Option(help="A DOT or dagitty file or text that sets the adjustment. Repeat it to mix.")
 ]
@@ -37,7 +40,7 @@ GraphWeights = Annotated[list[str] | None, typer.Option(help="The graphs' prior 
 Groups = Annotated[str | None, typer.Option(help="The column that names clusters, such as schools.")]
 Weights = Annotated[str | None, typer.Option(help="The column of survey weights.")]
 Likelihood = Annotated[str, typer.Option(help="auto, gaussian, bernoulli (yes or no) or poisson (counts).")]
-Labels = Annotated[list[str] | None, typer.Option(help="Columns whose numbers are codes, not amounts.")]
+Labels = Annotated[list[str] | None, typer.Option(help="Columns whose numbers are only names, such as ids.")]
 Method = Annotated[str, typer.Option(help="auto, ime, imp, bayesime, bayesimp or sampling.")]
 Missing = Annotated[
     str, typer.Option(help="For rows with missing values: raise, drop, or model to keep blank covariates.")
@@ -56,6 +59,7 @@ class ModelFlags:
     mediator: list[str] | None
     adjust: list[str] | None
     frontdoor: list[str] | None
+    instrument: list[str] | None
     graph: list[str] | None
     graph_weights: list[str] | None
     groups: str | None
@@ -101,7 +105,9 @@ class ModelFlags:
         from meanprocess.io import read_table
 
         analyses = model._fitted.mixture.analyses
-        columns = list(dict.fromkeys([*(str(name) for each in analyses for name in each.studies.adjusted), *more]))
+        columns = list(
+            dict.fromkeys([*(str(name) for each in analyses for name in each.studies.covariate_names), *more])
+        )
         weights = [self.weights] if self.weights and self.weights not in columns else []
         labels = [name for name in _flags.listed(self.labels) if name in columns]
         return read_table(path, columns, optional=weights, labels=labels, encoding=self.encoding, keep_others=True)
@@ -117,6 +123,7 @@ class ModelFlags:
             mediator=_flags.listed(self.mediator),
             adjust=_flags.listed(self.adjust),
             frontdoor=_flags.listed(self.frontdoor),
+            instrument=_flags.listed(self.instrument),
             graph=[text for text, _ in graphs] or None,
             graph_weights=[_flags.number(each, "--graph-weights") for each in _flags.listed(self.graph_weights)]
             or None,
@@ -137,12 +144,10 @@ class ModelFlags:
 
         mediators, groups = _flags.listed(self.mediator), [self.groups] if self.groups else []
         context = [*_flags.listed(self.adjust), *by, *groups, *([self.weights] if self.weights else [])]
-        own = [*self.treatments, *mediators, *_flags.listed(self.frontdoor), *context]
+        own = [*self.treatments, *mediators, *_flags.listed(self.frontdoor), *_flags.listed(self.instrument), *context]
         wanted = [(self.first, own if mediators or self.second else [*own, self.outcome], [self.outcome, *nodes])]
         if self.second:
-            wanted.append(
-                (self.second, [*mediators, self.outcome], [*([] if mediators else self.treatments), *context, *nodes])
-            )
+            wanted.append((self.second, [*mediators, self.outcome], [*self.treatments, *context, *nodes]))
         labels = [*_flags.listed(self.labels), *groups]
         studies = [
             read_table(

@@ -29,6 +29,7 @@ def suggest(
     mediator: shared.Mediator = None,
     adjust: shared.Adjust = None,
     frontdoor: shared.Frontdoor = None,
+    instrument: shared.Instrument = None,
     graph: shared.Graph = None,
     graph_weights: shared.GraphWeights = None,
     groups: shared.Groups = None,
@@ -53,8 +54,8 @@ def suggest(
     from meanprocess.io import TABLE_OUTPUTS, print_table, read_table, split_sheet, write_table
 
     flags = shared.ModelFlags(
-        *(first, second, treatment, outcome, mediator, adjust, frontdoor, graph, graph_weights, groups, labels),
-        *(weights, likelihood, method, missing, seed, workers, encoding),
+        *(first, second, treatment, outcome, mediator, adjust, frontdoor, instrument, graph, graph_weights, groups),
+        *(labels, weights, likelihood, method, missing, seed, workers, encoding),
     )
     names, limits = flags.treatments, bounds and _limits(bounds, several=len(flags.treatments) > 1)
     with staged(Output(output, TABLE_OUTPUTS), inputs=[*flags.paths, tried and split_sheet(tried)[0]]) as (draft,):

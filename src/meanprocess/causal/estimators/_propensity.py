@@ -1,4 +1,4 @@
-"""Overlap, or positivity: whether units like these were ever seen at the doses that are asked about."""
+"""Propensities, and overlap: whether units like these were ever seen at the doses that are asked about."""
 
 from collections.abc import Hashable
 from functools import cached_property
@@ -19,6 +19,8 @@ from meanprocess.process import BERNOULLI, GAUSSIAN, Family, LandmarkPosterior, 
 _RARE, _FEW_ROWS = 0.05, 100
 # It has none at a dose that is this many residual standard deviations from the one that it is expected to get.
 _REACH = 5.0
+# In nats.
+_DECISIVE = 5.0
 _MOST_ROWS, _ROWS_TO_RANK = 3000, 500
 
 
@@ -47,6 +49,23 @@ class Propensity:
             return latent
         odds = expit(latent if len(self._fits) > 1 else np.hstack([-latent, latent])) / self._sampled + 1e-300
         return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+
+    @property
+    def predicts(self) -> bool:
+        """Whether the covariates predict the treatment in rows that were left out. In a trial they do not."""
+        gains = []
+        for fit in self._fits:
+            held_out = fit.residuals / (1 - fit.leverage).clip(min=0.05)
+            gains.append(len(held_out) / 2 * np.log(fit.values.var() / (np.mean(held_out**2) + 1e-12)))
+        return bool(max(gains) > _DECISIVE)
+
+    def informative(self, doses: Array) -> Array:
+        """This treatment's columns of some encoded doses. Of two arms, the second says all."""
+        return doses[:, self._columns[len(self._columns) == 2 :]]
+
+    def score(self, points: Array) -> Array:
+        """What each unit is expected to have in the `informative` columns."""
+        return self.expected(points)[:, int(len(self._columns) == 2) :]
 
     def density(self, dose: Array, points: Array) -> Array:
         """Each unit's chance of this dose, up to a common factor."""
@@ -94,7 +113,7 @@ class Propensity:
 
 
 def _fit(covariates: Variables, values: Array, family: Family) -> LandmarkPosterior:
-    """A quick regression: it warns and describes, and no estimate of an effect rests on it."""
+    """A quick regression. Squares and products find interactions too faint for a kernel of many columns to notice."""
     columns, points, size = covariates.columns(), covariates.points, 1.0 if family == GAUSSIAN else 4.0
     slopes = Linear(np.full(len(columns), size / len(columns)), columns=columns)
     sample = Sample(
@@ -109,22 +128,29 @@ def _fit(covariates: Variables, values: Array, family: Family) -> LandmarkPoster
     )
     rows, batches = (100, 2) if len(columns) == 1 and family == GAUSSIAN else (200, 4)
     kernel = ONE + slopes + smooth(columns, 1.5, 0.3 * size)
-    return regress(kernel, sample, family, rows=rows, batches=batches, landmarks=100 + points.shape[1])
+    kernel += Linear(0.1 * size / len(columns) ** 2, columns=columns) * Linear(columns=columns).fixed()
+    landmarks = 100 + points.shape[1] + min(len(columns) ** 2 // 2, 150)
+    return regress(kernel, sample, family, rows=rows, batches=batches, landmarks=landmarks)
 
 
 class Overlap:
-    """The propensities of all the treatments. With no covariates there are none, and everyone is like everyone."""
+    """The propensities of all the treatments. With no covariates there are none, and everyone is like everyone.
+
+    With instruments they are the instruments' own, since those are what must vary among like units.
+    """
 
     def __init__(self, studies: Studies) -> None:
-        self._studies, doses = studies, studies.first.treatment
-        pairs = zip(studies.treatment.encoded_order, doses.columns(), strict=True)
+        self._studies, self._assigned = studies, studies.instrument or studies.treatment
+        self._doses = doses = studies.first.instruments or studies.first.treatment
+        pairs = zip(self._assigned.encoded_order, doses.columns(), strict=True)
         varied = studies.first.adjust and np.ptp(studies.pretreatment.points, axis=0).any()
         self.propensities = [Propensity(*pair, doses.points, studies.pretreatment) for pair in pairs if varied]
 
     def gaps(self, doses: Array, points: Array) -> Mask:
         """Of shape (n_units, n_doses, n_kinds)."""
         nothing = np.zeros((len(points), len(doses), 0), bool)
-        return np.concatenate([nothing, *(each.gaps(doses, points) for each in self.propensities)], axis=-1)
+        of_treatments = [] if self._studies.instrument else self.propensities
+        return np.concatenate([nothing, *(each.gaps(doses, points) for each in of_treatments)], axis=-1)
 
     def weights(self, pair: Array) -> Array:
         """The first study's overlap weights (Li, Morgan and Zaslavsky 2018): high where both doses are likely."""
@@ -156,7 +182,7 @@ class Overlap:
 
     def table(self) -> pd.DataFrame:
         tables = {each.factor.name: self.of(each) for each in self.propensities}
-        treatment = self._studies.treatment
+        treatment = self._assigned
         if treatment.several:
             return pd.concat({name: tables[name] for name in treatment.names}, names=["treatment", "arm"])
         return tables[treatment.names[0]].rename_axis(treatment.names[0])
@@ -167,7 +193,7 @@ class Overlap:
         for arm in range(len(names)):
             members = np.flatnonzero(arms == arm)
             weights = study.weights[members] / chances[members, arm]
-            typical = np.median(study.treatment.points[members], axis=0, keepdims=True)
+            typical = np.median(self._doses.points[members], axis=0, keepdims=True)
             rows.append(
                 {
                     "rows": members.size,
