@@ -34,8 +34,10 @@ from meanprocess.downscaling.model import (
     behind_link,
     cell_means,
     learn_history,
+    learn_link,
     learn_memories,
     learn_prior,
+    learn_warps,
     past_batches,
     selected,
     standardised,
@@ -64,6 +66,7 @@ def fit(
     model = _unlearned(problem, method)
     if model.published:
         return _published_fields(model, problem, kernel, learned=False)
+    model = _with_link(model, problem)
     if kernel is None and problem.columns.features and not problem.scenes[0].mediator:
         read = partial(_patches, model, problem)
         model = _with_columns(model, selected(read, problem.columns, problem.spacing, problem.smoothable))
@@ -72,9 +75,9 @@ def fit(
     learned, patches, batches = _in_space(model, placed, kernel)
     problem = with_outlying_readings(learned, placed, partial(_residuals, learned, placed))
     if problem is not placed:
-        learned, patches, batches = _in_space(
-            replace(model, sources=_unlearned(problem, method).sources), problem, kernel
-        )
+        plain = _unlearned(problem, method)
+        model = _with_link(replace(model, link=plain.link, sources=plain.sources), problem)
+        learned, patches, batches = _in_space(model, problem, kernel)
     progress(0.7)
     learned = _in_time(learned, problem, patches, batches)
     if not (learned.poisson or kernel):
@@ -133,9 +136,8 @@ def _unlearned(problem: Problem, method: str) -> Model:
     values = np.concatenate(
         [each.values[np.isfinite(each.values) & np.isfinite(each.variance)] for each in observations]
     )
-    # Biases and past fields add to the quantity itself, which only a censored link leaves as it is.
-    additive = problem.record is not None or any(source.biased for source in problem.sources)
-    link: Link = link_for(*problem.bounds, values, censored=additive or (None if problem.kind == "mean" else False))
+    censored = problem.additive or (None if problem.kind == "mean" else False)
+    link: Link = link_for(*problem.bounds, values, censored=censored)
     link = Exponential(0.0) if problem.kind == "count" and method == "auto" else link
     ranges = {
         name: (min(each[0] for each in spans), max(each[1] for each in spans))
@@ -149,10 +151,22 @@ def _unlearned(problem: Problem, method: str) -> Model:
     )
     if problem.record:
         model = replace(model, history=problem.record.sized(observations[0], History().seasonal))
+    return _behind(link, model, problem)
+
+
+def _behind(link: Link, model: Model, problem: Problem) -> Model:
+    """The model with this link, and with its sources aligned behind that."""
     scenes = [
         (behind_link(s.observations, link, _usual(model, problem, s))[0], s.observations.source) for s in problem.scenes
     ]
-    return replace(model, sources=aligned(problem.sources, scenes))
+    return replace(model, link=link, sources=aligned(problem.sources, scenes))
+
+
+def _with_link(model: Model, problem: Problem) -> Model:
+    if np.isnan(problem.floor) or problem.additive or model.poisson or problem.scenes[0].mediator:
+        return model
+    patches = _patches(model, problem, model.columns)
+    return _behind(learn_link(model.link, problem.floor, patches, model.columns, problem.spacing), model, problem)
 
 
 def _with_columns(model: Model, columns: Columns) -> Model:
@@ -232,6 +246,8 @@ def _in_space(model: Model, problem: Problem, kernel: Kernel | None) -> tuple[Mo
         model = replace(model, history=learn_history(record, observed, patches))
         by_scene = {n: _residuals(model, problem, problem.scenes[n]) for n in {patch.scene for patch in patches}}
         patches = [patch._replace(residuals=by_scene[patch.scene].take(patch.rows)) for patch in patches]
+    if problem.columns.position and not (kernel or model.poisson or record or problem.scenes[0].mediator):
+        model = _with_columns(model, learn_warps(model.link, patches, model.columns, problem.spacing))
     model = replace(model, scaling=Scaling.of([patch.units for patch in patches], model.columns, problem.spacing))
     batches = evidence = batches_of(model, patches, record)
     if record and record.weather and model.history and model.history.scale:

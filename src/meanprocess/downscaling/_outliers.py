@@ -18,7 +18,7 @@ from meanprocess.process import Link
 
 # An outlier's leave-one-out residual is this many standard deviations, and this many times the usual large one.
 _LEAST_RESIDUAL, _LEAST_RATIO = 5.0, 5.0
-_FEWEST_STATIONS = 9
+_FEWEST_STATIONS, _ROUNDS = 9, 4
 
 
 def with_outlying_readings(model: Model, problem: Problem, residuals_of: Callable[[Scene], Residuals]) -> Problem:
@@ -31,9 +31,13 @@ def with_outlying_readings(model: Model, problem: Problem, residuals_of: Callabl
         rows = first + np.flatnonzero(observed.seen[first:])
         outlying = np.zeros(observed.values.shape, bool)
         outlying[rows] = wild_values(observed.values[rows])
-        if rows.size >= _FEWEST_STATIONS:
+        # The worst reading inflates its slice's scale, and so may hide the next.
+        for _ in range(_ROUNDS * (rows.size >= _FEWEST_STATIONS)):
             calm = replace(observed, variance=np.where(outlying, np.inf, observed.variance))
-            outlying[rows] |= _outlying(model, residuals_of(scene._replace(observations=calm)).take(rows))
+            further = _outlying(model, residuals_of(scene._replace(observations=calm)).take(rows))
+            outlying[rows] |= further
+            if not further.any():
+                break
         named += [(row - first, scene.slices[column]) for row, column in zip(*np.nonzero(outlying), strict=True)]
         found.append(replace(observed, variance=np.where(outlying, np.inf, observed.variance)))
     if not named:
@@ -51,7 +55,7 @@ def _outlying(model: Model, residuals: Residuals) -> Mask:
     # A reading is judged as it stands, and by its own step.
     components = [replace(each, shares=FRESH) for each in model.prior.components if not isinstance(each, Patterns)]
     plain = replace(model, link=Link(), history=None, prior=replace(model.prior, components=tuple(components)))
-    layout = tiled(observed, observed.seen)
+    layout = tiled(replace(observed, centres=model.columns.warped(observed.centres)), observed.seen)
     field = Field(plain, residuals, layout, observed.carried)
     sizes, worst = np.zeros(observed.values.shape), np.zeros(observed.values.shape, bool)
 

@@ -64,6 +64,8 @@ class Problem:
         Whether the scenes differ only in their weights, so that each can learn from the others' values.
     grids
         By number, the sources that may see more than their plain cells.
+    floor
+        The value that the quantity may prove to have a long tail above, or NaN if its link is not to be learned.
     """
 
     scenes: list[Scene]
@@ -79,10 +81,16 @@ class Problem:
     timeline: Timeline | None = None
     steady: bool = False
     grids: dict[int, SourceGrid] = field(default_factory=dict)
+    floor: float = np.nan
 
     @property
     def spacing(self) -> float:
         return next((source.spacing for source in self.sources if source.spacing), 0.0)
+
+    @property
+    def additive(self) -> bool:
+        """Biases and past fields add to the quantity itself, which only a censored link leaves as it is."""
+        return self.record is not None or any(source.biased for source in self.sources)
 
     def timeline_of(self, slices: Indices) -> Timeline:
         return self.timeline.take(slices) if self.timeline else Timeline(slices, np.zeros(slices.size))

@@ -66,7 +66,8 @@ def one_scale_up(problem: Problem) -> pd.DataFrame:
     def recovered(used: Columns) -> tuple[Array, Array]:
         domain = InMemory(replace(units, points=units.points[:, : None if used.features else used.n_position]), used)
         scenes = [Scene(domain, merged, np.arange(truth.shape[1]))]
-        field = fit(Problem(scenes, used, sources, problem.kind, problem.bounds, effects=problem.effects))[0]
+        wider = Problem(scenes, used, sources, problem.kind, problem.bounds, effects=problem.effects)
+        field = fit(replace(wider, floor=problem.floor))[0]
         question = OverRegions(lambda index: members[:, index], Request(problem.kind, np.empty(0), 0, 0, False), 1)
         _, total, weight, std = (np.hstack(each) for each in zip(*sums_over(field, question, cells.size), strict=True))
         weight = np.where(weight > 0, 1 if summed else weight, np.nan)

@@ -32,6 +32,7 @@ from meanprocess.maps._history import PastFields
 from meanprocess.maps._points import is_inside, sites_at
 from meanprocess.maps._quantity import is_total
 from meanprocess.maps._scenes import Measured, Observer
+from meanprocess.maps._sign import sign_of
 from meanprocess.maps._slices import Periods, Slices
 from meanprocess.maps._source_grids import source_grid
 from meanprocess.maps._stations import Stations, check_units
@@ -189,6 +190,10 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
     bounds = measured[0].bounds if measured else checked_bounds(options.bounds)
     attrs = _attributes(maps, stations, biased, known)
     stations = stations and stations.within(bounds)
+    floor = np.nan
+    if known is None and options.method == "auto":
+        every = [each.values for each in measured] + ([stations.values] if stations else [])
+        bounds, floor = sign_of(every, attrs, bounds, options.bounds is not None)
     linking = None if data.mediator is None else read_mediator(data.mediator, given[0])
 
     past, history, said = None, None, []
@@ -242,6 +247,7 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         steady=all(array.ndim == 2 + (CLASS in array.dims) for array in fine.arrays[: len(fine.layers)])
         and not linking,
         grids={number: grid for number, grid in enumerate(grids) if grid},
+        floor=floor,
     )
     guided = attrs if maps and attrs is not maps[0].attrs else None
     known = Known(fine.classes, known.pixel if known else pixel_width(fine.support), problem.sources, said, guided)

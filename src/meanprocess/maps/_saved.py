@@ -57,7 +57,7 @@ class Saved:
             "labels": [name for name in classes if classes[name] is not None],
             "kind": model.kind,
             "weights": _recorded(options.weights),
-            "bounds": [float(bound) if np.isfinite(bound) else None for bound in problem.problem.bounds],
+            "bounds": [float(bound) if np.isfinite(bound) else None for bound in (model.link.low, model.link.high)],
             "noise": _recorded(options.noise, listed),
             "bias": _recorded(options.bias, True),
             "footprint": footprints if listed else next(iter(footprints), 0.0),

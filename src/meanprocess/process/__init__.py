@@ -11,7 +11,7 @@ from meanprocess.process._likelihoods import (
     Sites,
     fit_sites,
 )
-from meanprocess.process._links import LINKS, Censored, Exponential, Link, link_for
+from meanprocess.process._links import LINKS, Censored, Exponential, Link, Power, link_for
 from meanprocess.process._noise import Noise
 from meanprocess.process._normal import Normal
 from meanprocess.process._posterior import Posterior
@@ -45,6 +45,7 @@ __all__ = [
     "Normal",
     "Poisson",
     "Posterior",
+    "Power",
     "Process",
     "Sample",
     "Sites",

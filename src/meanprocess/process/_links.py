@@ -33,6 +33,11 @@ class Link:
         return bool(np.isfinite(self.low) or np.isfinite(self.high))
 
     @property
+    def censored(self) -> bool:
+        """Whether values can sit on a bound, which then only says that f lies beyond it."""
+        return False
+
+    @property
     def step(self) -> float:
         """A change in f that is large near a bound."""
         return 1.0
@@ -66,6 +71,10 @@ class Censored(Link):
     >>> Censored(0.0).mean(np.array([0.0, 5.0]), np.array([1.0, 0.0])).round(3)
     array([0.399, 5.   ])
     """
+
+    @property
+    def censored(self) -> bool:
+        return True
 
     @property
     def step(self) -> float:
@@ -107,6 +116,49 @@ class Censored(Link):
 
 def _density(z: Array) -> Array:
     return np.asarray(np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
+
+
+@dataclass(frozen=True)
+class Power(Censored):
+    """`low` + scale · (f / (power · scale))^power where f is positive, and otherwise `low`: Box and Cox's warp.
+
+    The eighth power is all but a logarithm, yet it cannot explode, and it allows zeros. The slope is one at `scale`.
+
+    >>> Power(0.0, power=2).mean(np.array([0.0, 6.0]), np.array([2.0, 2.0])).round(2)
+    array([ 0.5, 10. ])
+    """
+
+    power: int = 2
+
+    def __call__(self, latent: Array) -> Array:
+        return np.asarray(self.low + self.scale * (latent.clip(min=0) / (self.power * self.scale)) ** self.power)
+
+    def inverse(self, values: Array) -> Array:
+        return np.asarray(self.power * self.scale * ((values - self.low).clip(min=0) / self.scale) ** (1 / self.power))
+
+    def _moment(self, latent: Array, std: Array | None, order: int) -> Array:
+        """Mₖ = E max(u, 0)ᵏ, for u = f / (power · scale). By parts, Mₖ = m Mₖ₋₁ + (k − 1) s² Mₖ₋₂."""
+        mean = latent / (self.power * self.scale)
+        if std is None:
+            return np.asarray(mean.clip(min=0) ** order)
+        spread = std / (self.power * self.scale)
+        reach = -self._reach(mean, spread, 0.0)
+        before = np.where(reach > 1e-9 - _FAR, ndtr(reach), 0)
+        moment = mean * before + spread * np.where(np.abs(reach) < _FAR - 1e-9, _density(reach), 0)
+        variance = spread**2
+        for k in range(2, order + 1):
+            before, moment = moment, mean * moment + (k - 1) * variance * before
+        return np.asarray(moment.clip(min=0))
+
+    def slope(self, latent: Array, std: Array | None = None) -> Array:
+        return self._moment(latent, std, self.power - 1)
+
+    def mean(self, latent: Array, std: Array | None) -> Array:
+        return self.low + self.scale * self._moment(latent, std, self.power)
+
+    def std(self, latent: Array, std: Array) -> Array:
+        first, second = (self._moment(latent, std, order) for order in (self.power, 2 * self.power))
+        return np.asarray(self.scale * np.sqrt((second - (1 + 1e-13) * first**2).clip(min=0)))
 
 
 class Exponential(Link):
@@ -186,7 +238,7 @@ class Logistic(_Smooth):
         return np.asarray(logit(((values - self.low) / (self.high - self.low)).clip(1e-300, 1 - 1e-16)))
 
 
-LINKS = {link.__name__: link for link in (Link, Censored, Exponential, Softplus, Logistic)}
+LINKS = {link.__name__: link for link in (Link, Censored, Power, Exponential, Softplus, Logistic)}
 
 
 def link_for(low: float, high: float, values: Array, *, censored: bool | None = None) -> Link:

@@ -13,7 +13,7 @@ from meanprocess._types import Array, Indices, Mask, Matrix
 from meanprocess.downscaling._groups import alike_columns
 from meanprocess.downscaling.model import normalised
 from meanprocess.downscaling.solve import Newton
-from meanprocess.process import Censored, Link
+from meanprocess.process import Link
 
 # So far out that every link gives its bound exactly.
 ON_THE_BOUND = 1e30
@@ -80,7 +80,7 @@ class Constraint:
         far = np.abs(goal - self.weights @ link.mean(latent, std)) * link.step / link.scale
         newton, smooth = (
             Newton(link, goal, scale + far + 1e-9 * link.step),
-            std is not None or type(link) is not Censored,
+            std is not None or not link.censored,
         )
         for _ in range(_MOST_STEPS):
             reached = self.weights @ link.mean(latent[:, active], None if std is None else std[:, active])

@@ -12,7 +12,6 @@ from meanprocess._types import Array, Indices
 from meanprocess.downscaling.model import FIELD, Model, Points, Timeline, identities, white_features
 from meanprocess.downscaling.solve import Cross, Newton, TilePosterior, reachable
 from meanprocess.kernels import FEATURE_COUNT
-from meanprocess.process import Censored
 
 _SINGLE = np.float32
 # The amplitude's own draws are a sum of so many waves, which are about this long, in scaled units.
@@ -133,7 +132,7 @@ def reconciling(posterior: TilePosterior, latent: Array, std: Array) -> Callable
         radius = np.repeat(residuals.scale[slices], count) + 1e-300
         newton = Newton(link, reachable(link, values, at.apply(spread)[rows]), radius)
         # A value on a bound only says that f lies beyond it.
-        sits = type(link) is Censored
+        sits = link.censored
         low, high = np.where(sits & (values == link.high), 0, -np.inf), np.where(sits & (values == link.low), 0, np.inf)
         change, moved = np.zeros(values.shape), drawn
         for _ in range(_LINK_STEPS):

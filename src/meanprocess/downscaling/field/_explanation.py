@@ -15,11 +15,12 @@ from meanprocess.downscaling._groups import evenly
 from meanprocess.downscaling._options import Request
 from meanprocess.downscaling.field._questions import Values, bias_suffixes, collected, covariance_root, loose
 from meanprocess.downscaling.field._whole import Part, WholeField
-from meanprocess.downscaling.model import MEMORIES, Columns, Feature, OwnEffect, Patterns, cell_means
+from meanprocess.downscaling.model import MEMORIES, Columns, Feature, OwnEffect, Patterns, Scaling, cell_means
 from meanprocess.kernels import Kernel, length_scale
-from meanprocess.process import Censored
+from meanprocess.process import Censored, Link, Power
 
 _TILES, _UNITS, _SLICES, _BINS = 24, 1200, 6, 10
+_LEAST_ANISOTROPY = 1.15
 COLUMNS = ["role", "share", "slope", "slope_std", "length_scale", "acts", "bias", "gain", "noise", "worth"]
 COLUMNS += ["time_scale", "footprint"]
 
@@ -106,13 +107,16 @@ class Explanation:
         # A typical step inside a cell, which is what the fine map is made of. The surroundings move along.
         step = float(np.clip(scaling.within[group[0]], 0.1, 0.5) / scaling.factor[group[0]])
         nudge = np.isin(np.arange(points.shape[1]), [own[0] for _, own in self.used[name]]) * step / 2
+        warped = scaling.columns.warped
+        above, below = (warped(warped(points) + each, back=True) for each in (nudge, -nudge))
         edges = np.unique(np.quantile(values, np.linspace(0, 1, _BINS + 1)))
         edges = edges if edges.size > 1 else edges[0] + np.array([-step, step]) / 2
         inside = np.searchsorted(edges[1:-1], values) == np.arange(edges.size - 1)[:, None]
         rises = np.diff(edges)[:, None] * inside / inside.sum(axis=1, keepdims=True).clip(min=1)
         accumulated = np.vstack([np.zeros(count), np.cumsum(rises, axis=0)])
-        weights = np.vstack([np.full(count, 1 / count), accumulated - accumulated.mean(axis=0)]) / step
-        sums, stds = self._sums(np.vstack([points + nudge, points - nudge]), np.hstack([weights, -weights]))
+        weights = np.vstack([np.full(count, 1 / count), accumulated - accumulated.mean(axis=0)])
+        weights /= (above - below)[:, group[0]]
+        sums, stds = self._sums(np.vstack([above, below]), np.hstack([weights, -weights]))
         self.slopes[name] = float(sums[0]), float(stds[0])
         return Curve(edges, sums[1:], stds[1:])
 
@@ -135,18 +139,22 @@ class Explanation:
         return dict(zip(parts, shares / (shares.sum() or np.nan), strict=True))
 
     def _length(self, kernel: Kernel, column: int) -> float:
-        return length_scale(kernel, column) / float(self.field.model.scaling.factor[column])
+        return length_scale(kernel, column) * self.field.model.scaling.unit(column)
 
     def table(self, distance_unit: float) -> pd.DataFrame:
         """`distance_unit` is the length of one unit of position, in those that the user is told."""
-        prior, shares = self.field.model.prior, self._shares()
+        model, prior, shares = self.field.model, self.field.model.prior, self._shares()
         kernel = prior.structure.kernel
         rows: list[dict[str, object]] = [
             {"name": "position", "role": "position", "length_scale": self._length(kernel, 0) * distance_unit}
+            | {"acts": _directions(model.scaling)}
         ]
+        powers = {root.name: root.power for root in model.columns.roots}
         for name in dict.fromkeys([*(feature.name for feature in self.offered.features), *self.used]):
             features = [each for each, _ in self.used.get(name, [])]
             row: dict[str, object] = {"name": name, "role": "covariate", "share": 0.0, "acts": _acts(features)}
+            if name in powers:
+                row["acts"] = f"{row['acts']}, to the power 1/{powers[name]}".removeprefix("directly, ")
             if name in self.slopes:
                 row["slope"], row["slope_std"] = self.slopes[name]
                 row["length_scale"] = self._length(kernel, self.used[name][0][1][0])
@@ -159,6 +167,7 @@ class Explanation:
         for row in rows:
             row["share"] = shares.get((str(row["role"]), str(row["name"])), 0.0)
         rows += [*self._sources(), *self._memories()]
+        rows += [{"name": "link", "role": "link", "acts": _link(model.link)}] * model.link.bounded
         # A covariate keeps the name that its user gave it, and any other row with that name makes way.
         taken = {row["name"] for row in rows if row["role"] == "covariate"}
         for row in (row for row in rows if row["role"] != "covariate"):
@@ -218,6 +227,31 @@ def _gain(said: Array, truth: Array) -> float:
     """How far a source's past values moved, in its cells, for one unit of the truth's."""
     said, truth = (each - each.mean(axis=1, keepdims=True, dtype=np.float64) for each in (said, truth))
     return float(np.sum(said * truth) / np.sum(truth**2)) if truth.any() else 1.0
+
+
+def _link(link: Link) -> str:
+    ends = {"above": link.low, "below": link.high}
+    where = " and ".join(f"{word} {end:g}" for word, end in ends.items() if np.isfinite(end))
+    if isinstance(link, Power):
+        return f"to the power 1/{link.power}, {where}"
+    return f"{type(link).__name__.lower()}, {where}"
+
+
+def _directions(scaling: Scaling) -> str | float:
+    """The anisotropy, by the compass. With no CRS, north is along y."""
+    if not scaling.columns.stretch:
+        return np.nan
+    stretch = np.array(scaling.columns.stretch)
+    sizes, axes = np.linalg.eigh(stretch)
+    if sizes[-1] < _LEAST_ANISOTROPY * sizes[0]:
+        return "alike in all directions"
+    east, north = np.eye(2)
+    if len(stretch) == 3:
+        up = scaling.undo(np.zeros((1, scaling.centre.size)))[0, :3]
+        east = np.cross([0, 0, 1], up)
+        north = np.cross(up / np.linalg.norm(up), east)
+    bearing = round(np.degrees(np.arctan2(axes[:, 0] @ east, axes[:, 0] @ north))) % 180
+    return f"{sizes[-1] / sizes[0]:.1f} times as far along {bearing}° as across"
 
 
 def _acts(features: list[Feature]) -> str:

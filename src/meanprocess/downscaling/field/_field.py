@@ -173,7 +173,8 @@ class Field:
     ) -> Iterator[list[Result]]:
         """`work` for each tile that serves these units, and each of its windows."""
         by_parent, jobs = members(units.home, len(self._all.standard)), []
-        places, total = units.points[:, : self.model.columns.n_position], np.zeros(len(units))
+        places = self.model.columns.warped(units.points[:, : self.model.columns.n_position])
+        total = np.zeros(len(units))
         for tile in (self.layout.tiles[number] for number in self.layout.serving(np.unique(units.home))):
             some = np.sort(np.concatenate([by_parent[cell] for cell in np.append(tile.own, tile.fringe)]))
             weights = tile.weights(places[some], units.home[some])

@@ -101,6 +101,7 @@ class WholeField:
                 observed.seen, depth_for(count, _EXACT_POINTS if count <= MOST_EXACT_BAGS else _PROJECTED_POINTS)
             )
         large = count > _MANY_CELLS and self.domain.survey.homed.sum() > _MANY_UNITS
+        observed = replace(observed, centres=self.model.columns.warped(observed.centres))
         return tiled(observed, parents, COUNT_VIEW if self.model.poisson else QUICK_VIEW if large else USUAL_VIEW)
 
     def changed(self, **changes: Any) -> WholeField:

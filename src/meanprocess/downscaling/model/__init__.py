@@ -53,6 +53,7 @@ from meanprocess.downscaling.model._residuals import Residuals, aligned, behind_
 from meanprocess.downscaling.model._selection import selected
 from meanprocess.downscaling.model._sites import Sites, nearest_of
 from meanprocess.downscaling.model._units import Columns, Feature, Scaling, Units, cell_means, normalised
+from meanprocess.downscaling.model._warps import learn_link, learn_warps
 
 __all__ = [
     "FIELD",
@@ -110,8 +111,10 @@ __all__ = [
     "given_width",
     "identities",
     "learn_history",
+    "learn_link",
     "learn_memories",
     "learn_prior",
+    "learn_warps",
     "learned_width",
     "model_from_plain",
     "nearest_of",

@@ -14,7 +14,7 @@ from meanprocess.downscaling.model._learning import error_shapes
 from meanprocess.downscaling.model._memory import Levels, Memory
 from meanprocess.downscaling.model._model import Model, Prior
 from meanprocess.downscaling.model._observations import Source
-from meanprocess.downscaling.model._units import Columns, Feature, Scaling
+from meanprocess.downscaling.model._units import Columns, Feature, Root, Scaling
 from meanprocess.kernels import Kernel, Matern32, from_plain, to_plain
 from meanprocess.process import LINKS, Process
 
@@ -44,8 +44,10 @@ def plain_model(model: Model) -> dict[str, Any]:
         "link": {
             "name": type(link).__name__,
             "bounds": [float(bound) if np.isfinite(bound) else None for bound in (link.low, link.high)],
-            "scale": link.scale,
-        },
+        }
+        | {each.name: getattr(link, each.name) for each in fields(link)[2:]},
+        "roots": [root._asdict() for root in columns.roots],
+        "stretch": [list(row) for row in columns.stretch],
         "n_position": columns.n_position,
         "individuals": columns.individuals,
         "features": [feature._asdict() for feature in columns.features],
@@ -72,10 +74,11 @@ def plain_model(model: Model) -> dict[str, Any]:
 def model_from_plain(plain: dict[str, Any], version: int) -> Model:
     """`version` is the format's."""
     columns = Columns(plain["n_position"], tuple(Feature(**each) for each in plain["features"]), plain["individuals"])
+    roots, stretch = tuple(Root(**each) for each in plain.get("roots", ())), tuple(map(tuple, plain.get("stretch", ())))
+    columns = replace(columns, roots=roots, stretch=stretch)
     (low, high), sources = plain["link"]["bounds"], [Source(**each) for each in plain["sources"]]
-    link = LINKS[plain["link"]["name"]](
-        -np.inf if low is None else low, np.inf if high is None else high, plain["link"]["scale"]
-    )
+    shape = {name: value for name, value in plain["link"].items() if name not in ("name", "bounds")}
+    link = LINKS[plain["link"]["name"]](-np.inf if low is None else low, np.inf if high is None else high, **shape)
     model = Model(
         Scaling(columns, *(np.array(plain["scaling"][key]) for key in ("centre", "factor", "within"))),
         link,

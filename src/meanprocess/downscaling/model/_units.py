@@ -37,20 +37,44 @@ class Feature(NamedTuple):
         return self.width * (stretch if self.blurred else min(stretch, 1))
 
 
+class Root(NamedTuple):
+    """Box and Cox's warp of a covariate, (x + `shift`)^(1 / `power`). It leaves zero as it is, and is straight below.
+
+    >>> Root("copper", 2, 1.0)(np.array([-1.0, 0.0, 8.0]))
+    array([-1.,  0.,  4.])
+    """
+
+    name: str
+    power: int
+    shift: float
+
+    def __call__(self, x: Array, *, back: bool = False) -> Array:
+        above, reach = x.clip(min=0), self.power * self.shift
+        if back:
+            return np.asarray(x - above + self.shift * ((1 + above / reach) ** self.power - 1))
+        return np.asarray(x - above + reach * ((1 + above / self.shift) ** (1 / self.power) - 1))
+
+
 @dataclass(frozen=True)
 class Columns:
     """The columns of the points: a position on the sphere, in the plane or nowhere, and then the features.
 
     `individuals` are rows, points or small polygons, which differ from their neighbours as pixels of a field do not.
+    Skewed covariates act through their `roots`. A position is multiplied by the `stretch`, if one was learned, and the
+    field is then the same in all directions.
     """
 
     n_position: int
     features: tuple[Feature, ...]
     individuals: bool = False
+    roots: tuple[Root, ...] = ()
+    stretch: tuple[tuple[float, ...], ...] = ()
 
     @property
     def position(self) -> list[list[int]]:
         """Columns in one inner list share a length scale: a turn about the Earth's axis must change nothing."""
+        if self.stretch:
+            return [list(range(self.n_position))]
         return {0: [], 2: [[0], [1]], 3: [[0, 1], [2]]}[self.n_position]
 
     @cached_property
@@ -61,6 +85,19 @@ class Columns:
 
     def with_features(self, features: Sequence[Feature]) -> Columns:
         return replace(self, features=tuple(features))
+
+    def warped(self, points: Array, *, back: bool = False) -> Array:
+        """Points, or only their positions, with the stretch and the roots applied, or taken `back`."""
+        if not (self.stretch or self.roots):
+            return points
+        points, roots = points.astype(np.float64), {root.name: root for root in self.roots}
+        if self.stretch:
+            stretch = np.linalg.inv(self.stretch) if back else np.array(self.stretch)
+            points[:, : self.n_position] = points[:, : self.n_position] @ stretch
+        for feature, (column, *_) in zip(self.features, self.groups, strict=True):
+            if feature.name in roots and column < points.shape[1]:
+                points[:, column] = roots[feature.name](points[:, column], back=back)
+        return points
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +191,8 @@ class Units:
 
     def condensed(self, columns: Columns, depth: int) -> Units:
         """Each cell as up to 2^`depth` quadrature points, which are light enough to be carried along."""
-        scaling, cells = Scaling.of([self], columns, 0.0), self.filled
+        # They are chosen before any warp is learned, and must be the same afterwards.
+        scaling, cells = Scaling.of([self], replace(columns, roots=(), stretch=()), 0.0), self.filled
         if not cells.size:
             return self.take(cells)
         bags = Quadrature(scaling(self), self.weights[cells], depth, scaling.metric).take(np.arange(cells.size), depth)
@@ -194,7 +232,7 @@ class Scaling:
     @classmethod
     def of(cls, samples: Sequence[Units], columns: Columns, spacing: float) -> Scaling:
         """Measure these units. `spacing` is the distance between cells, or zero to guess it from their size."""
-        points = np.concatenate([units.points[units.weights.indices] for units in samples])
+        points = columns.warped(np.concatenate([units.points[units.weights.indices] for units in samples]))
         sizes = np.concatenate([np.diff(units.weights.indptr) for units in samples])
         shares = np.concatenate([units.weights.data for units in samples])
         by_cell = sparse.csr_array(
@@ -226,10 +264,17 @@ class Scaling:
     def of_points(self, points: Array) -> Array:
         """Scale points, or only their first columns."""
         width = points.shape[1]
-        return np.asarray((points - self.centre[:width]) * self.factor[:width])
+        return np.asarray((self.columns.warped(points) - self.centre[:width]) * self.factor[:width])
 
     def undo(self, points: Array) -> Array:
-        return np.asarray(self.centre + points / np.where(self.factor > 0, self.factor, np.inf))
+        return self.columns.warped(self.centre + points / np.where(self.factor > 0, self.factor, np.inf), back=True)
+
+    def unit(self, column: int) -> float:
+        """The length of one scaled unit of a column in the user's, about its centre. A stretch keeps areas."""
+        if column < self.columns.n_position:
+            return float(1 / self.factor[column])
+        low, high = self.undo(np.outer([-1e-3, 1e-3], np.arange(self.factor.size) == column))[:, column]
+        return float(high - low) / 2e-3
 
     @property
     def informative(self) -> list[list[int]]:

@@ -15,11 +15,11 @@ from scipy.special import log_ndtr
 from meanprocess._types import Array, Mask
 from meanprocess.downscaling.model import Residuals
 from meanprocess.downscaling.solve._steps import Solver
-from meanprocess.process import Censored, Link, Poisson, Sites, fit_sites
+from meanprocess.process import Link, Poisson, Sites, fit_sites
 
 _ROUNDS, _NEWTON_STEPS = 3, 4
-# A cell on a bound is fitted as if its mean were this many of its standard deviations inside: all but dry.
-_NEARLY_DRY = 0.003
+# A cell on a bound is fitted as if its mean were inside it by this share of what a mean f on the bound gives.
+_NEARLY_DRY = 0.0075
 
 
 class Solution(NamedTuple):
@@ -60,9 +60,12 @@ class Newton:
 
 def reachable(link: Link, values: Array, std: Array) -> Array:
     """The values, moved off the bounds so far that a normal f with this spread can have them as its mean of g(f)."""
-    if type(link) is not Censored:
+    if not link.censored:
         return link.inside(values)
-    margin = np.minimum(_NEARLY_DRY * std + 1e-12 * link.scale, (link.high - link.low) / 4)
+    bound = np.full(1, link.low if np.isfinite(link.low) else link.high)
+    # At the bound itself the mean is this far inside it: 0.4 standard deviations, unless the link bends there.
+    inside = np.abs(link.mean(link.inverse(bound) + 0 * std, std) - bound)
+    margin = np.minimum(_NEARLY_DRY * inside + 1e-12 * link.scale, (link.high - link.low) / 4)
     return np.asarray(values.clip(link.low + margin, link.high - margin))
 
 
@@ -72,7 +75,7 @@ def bounded(
     """Find the means of f that give the `true` rows' values. One on a bound only says that f lies beyond it."""
     solver, seen = solution.solver, np.isfinite(values) & true[:, None] & (residuals.scale > 0)
     read, scale = residuals.observations.values[seen], np.broadcast_to(residuals.scale, seen.shape)[seen]
-    side = ((read == link.high) * 1.0 - (read == link.low)) * (type(link) is Censored)
+    side = ((read == link.high) * 1.0 - (read == link.low)) * link.censored
     origin = link.inverse(link.inside(read))
     latent, start, values = origin, values[seen], values.copy()
     for _ in range(_ROUNDS):
