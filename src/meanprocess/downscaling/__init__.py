@@ -26,11 +26,14 @@ from meanprocess.downscaling.field import (
     sums_over,
 )
 from meanprocess.downscaling.model import (
+    FEWEST_YEARS,
     Columns,
     Feature,
     Model,
     Observations,
     Record,
+    Run,
+    Sample,
     Sites,
     Source,
     SourceGrid,
@@ -38,7 +41,9 @@ from meanprocess.downscaling.model import (
     Units,
     cell_means,
     checked_values,
+    follows,
     model_from_plain,
+    nearby_means,
     nearest_of,
     plain_model,
     wild_values,
@@ -48,6 +53,7 @@ from meanprocess.downscaling.tables import Downscaler, read_table_problem
 from meanprocess.downscaling.tiling import MOST_UNITS_IN_VIEW, Reading, Survey, compute, sharing
 
 __all__ = [
+    "FEWEST_YEARS",
     "MOST_CLASSES",
     "MOST_UNITS_IN_VIEW",
     "AtSites",
@@ -64,6 +70,8 @@ __all__ = [
     "Reading",
     "Record",
     "Request",
+    "Run",
+    "Sample",
     "Scene",
     "Sites",
     "Source",
@@ -86,8 +94,10 @@ __all__ = [
     "contradictions",
     "feature_sets",
     "fit",
+    "follows",
     "is_learned",
     "model_from_plain",
+    "nearby_means",
     "nearest_of",
     "one_scale_up",
     "plain_model",

@@ -13,7 +13,8 @@ from meanprocess.downscaling import _published
 from meanprocess.downscaling._groups import depth_for, evenly
 from meanprocess.downscaling._mediation import DONOR_DEPTH, lend_covariates
 from meanprocess.downscaling._outliers import with_outlying_readings
-from meanprocess.downscaling._problem import Problem, Scene, condensed, with_past, with_sound_covariates, with_stations
+from meanprocess.downscaling._problem import Problem, Scene, condensed, with_sound_covariates, with_stations
+from meanprocess.downscaling._records import with_records
 from meanprocess.downscaling._source_grids import with_footprints, with_parts
 from meanprocess.downscaling.field import MOST_EXACT_BAGS, WholeField
 from meanprocess.downscaling.model import (
@@ -62,7 +63,7 @@ def fit(
 ) -> list[WholeField]:
     """A field for each scene. They share one model. `progress` is told roughly what share of the work is done."""
     progress(0.1)
-    problem = with_footprints(with_past(with_sound_covariates(problem)))
+    problem = with_footprints(with_records(with_sound_covariates(problem)))
     model = _unlearned(problem, method)
     if model.published:
         return _published_fields(model, problem, kernel, learned=False)
@@ -87,7 +88,7 @@ def fit(
 
 def condition(model: Model, problem: Problem) -> list[WholeField]:
     """The same, from a model that was learned before. Nothing is searched for."""
-    problem = with_footprints(with_past(with_sound_covariates(problem)), model.sources)
+    problem = with_footprints(with_records(with_sound_covariates(problem)), model.sources)
     if model.published:
         return _published_fields(model, problem, None, learned=True)
     problem = _with_points(model, problem)[1]
@@ -98,7 +99,7 @@ def _fields(model: Model, problem: Problem) -> list[WholeField]:
     fields, around = [], _SCENES_AROUND * (problem.steady and model.prior.remembers)
     for number, scene in enumerate(problem.scenes):
         wider = _joined(scene, problem.scenes[max(number - around, 0) : number + around + 1])
-        residuals, record = _residuals(model, problem, wider), problem.record and problem.record.of_slices(wider.slices)
+        residuals, record = _residuals(model, problem, wider), scene.record and scene.record.of_slices(wider.slices)
         residuals = residuals.with_blanks_filled(model.levels) if model.levels else residuals
         if model.lasting and problem.stations and not scene.observations.seen[-len(problem.stations.places) :].any():
             residuals = model.lasting.observed_again(residuals, model.link, [each.spacing for each in model.sources])
@@ -109,7 +110,7 @@ def _fields(model: Model, problem: Problem) -> list[WholeField]:
 
 def _joined(scene: Scene, scenes: Sequence[Scene]) -> Scene:
     """A scene, followed by what the others observed of its own rows."""
-    others = [each for each in scenes if each is not scene]
+    others = [each for each in scenes if each is not scene and each.record is scene.record]
     if not others:
         return scene
     observed = scene.observations.followed_by([each.observations for each in others])
@@ -118,9 +119,9 @@ def _joined(scene: Scene, scenes: Sequence[Scene]) -> Scene:
 
 
 def _usual(model: Model, problem: Problem, scene: Scene) -> Array | float:
-    if not (problem.record and model.history):
+    if not (scene.record and model.history):
         return 0.0
-    return problem.record.of_slices(scene.slices).split(scene.observations.past, model.history)[0]
+    return scene.record.of_slices(scene.slices).split(scene.observations.past, model.history)[0]
 
 
 def _residuals(model: Model, problem: Problem, scene: Scene) -> Residuals:
@@ -231,7 +232,8 @@ def _patches(model: Model, problem: Problem, columns: Columns) -> list[Patch]:
             ((each.observations, read[rows]), [scene.domain.reading(rows, columns.features, past, read[rows])])
             for each, rows in zip(taken, sets, strict=True)
         ]
-        patches += map(Patch, compute(_patch_units, None, jobs, scene.domain.lazy), taken, sets, [number] * len(sets))
+        parts = zip(compute(_patch_units, None, jobs, scene.domain.lazy), taken, sets, strict=True)
+        patches += [Patch(*each, number, scene.record) for each in parts]
     return patches
 
 
@@ -249,11 +251,11 @@ def _in_space(model: Model, problem: Problem, kernel: Kernel | None) -> tuple[Mo
     if problem.columns.position and not (kernel or model.poisson or record or problem.scenes[0].mediator):
         model = _with_columns(model, learn_warps(model.link, patches, model.columns, problem.spacing))
     model = replace(model, scaling=Scaling.of([patch.units for patch in patches], model.columns, problem.spacing))
-    batches = evidence = batches_of(model, patches, record)
+    batches = evidence = batches_of(model, patches)
     if record and record.weather and model.history and model.history.scale:
         # The past shows the field at its finest, and the slices are needed only for the sources' errors.
         erring = any(source.learned for source in model.sources)
-        evidence = past_batches(model, record, observed, patches, batches) + batches * erring
+        evidence = past_batches(model, patches, batches) + batches * erring
     prior = (
         average_risks(model, patches, batches) if model.poisson and not kernel else learn_prior(model, evidence, kernel)
     )

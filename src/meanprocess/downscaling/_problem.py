@@ -15,15 +15,13 @@ from meanprocess.downscaling.model import (
     Columns,
     Observations,
     Record,
+    Run,
     Sites,
     Source,
     SourceGrid,
     Timeline,
     Units,
-    cell_pasts,
-    date_levels,
     nearest_of,
-    pasts,
 )
 from meanprocess.downscaling.tiling import CARRIED_DEPTH, Domain, gather
 from meanprocess.errors import listing, warn
@@ -35,12 +33,16 @@ _CODED = 20.0
 
 
 class Scene(NamedTuple):
-    """The `slices` that share one set of covariates, and all that was observed of them."""
+    """The `slices` that share one set of covariates, and all that was observed of them.
+
+    With past fields, the slices are of one member of the first map, and `record` has that member's levels.
+    """
 
     domain: Domain
     observations: Observations
     slices: Indices
     mediator: Mediator | None = None
+    record: Record | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +68,10 @@ class Problem:
         By number, the sources that may see more than their plain cells.
     floor
         The value that the quantity may prove to have a long tail above, or NaN if its link is not to be learned.
+    members, said
+        Each slice's member of the first map, and what each member said on the past dates in each of its cells.
+    runs
+        The first map beside each record that it may run free of.
     """
 
     scenes: list[Scene]
@@ -82,6 +88,9 @@ class Problem:
     steady: bool = False
     grids: dict[int, SourceGrid] = field(default_factory=dict)
     floor: float = np.nan
+    members: Indices = field(default_factory=lambda: np.empty(0, np.intp))
+    said: Array = field(default_factory=lambda: np.empty((1, 0, 0)))
+    runs: tuple[Run, ...] = ()
 
     @property
     def spacing(self) -> float:
@@ -99,39 +108,6 @@ class Problem:
         return replace(
             self, scenes=[s._replace(observations=o) for s, o in zip(self.scenes, observations, strict=True)]
         )
-
-
-def with_past(problem: Problem) -> Problem:
-    """Give every row its past, and find the sources whose own past differs from the truth's."""
-    if problem.record is None:
-        return problem
-    bare, scene = problem.columns.with_features(()), max(problem.scenes, key=lambda each: each.domain.survey.mass.sum())
-    observed = with_stations(problem, scene, bare, past=True) if problem.stations else scene.observations
-    means, cells = np.full(observed.past.shape, np.nan), np.flatnonzero(scene.domain.survey.mass > 0)
-    for some, own in gather(scene.domain, cells, bare, _cell_pasts, past=True):
-        means[some] = own
-    said, truth = pasts(observed, means)
-    differs = np.any(said != truth, axis=1)
-    sources = [
-        each._replace(corrected=bool(differs[observed.source == n].any())) for n, each in enumerate(problem.sources)
-    ]
-    found = [
-        replace(
-            each,
-            past=said,
-            past_truth=truth,
-            exact=each.exact & ~differs[:, None],
-            nugget=np.fmax(each.nugget, differs),
-        )
-        for each in (scene.observations for scene in problem.scenes)
-    ]
-    return replace(
-        problem.observing(found), sources=sources, record=problem.record._replace(level=date_levels(found[0]))
-    )
-
-
-def _cell_pasts(_: Indices, units: Units) -> Array:
-    return cell_pasts(units)
 
 
 def _condense(columns: Columns, depth: int | None, _: Indices, units: Units) -> Units:

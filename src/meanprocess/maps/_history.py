@@ -21,6 +21,7 @@ from meanprocess.maps._coarse import Coarse
 from meanprocess.maps._domain import pixel_width
 from meanprocess.maps._fine import Fine, Layer
 from meanprocess.maps._quantity import Rescaling, description, time_method
+from meanprocess.maps._runs import Members
 from meanprocess.maps._slices import Slices, coordinates_along, places_of
 from meanprocess.maps._time import (
     DAY,
@@ -97,8 +98,11 @@ class PastFields:
             )
         return replace(fine, past=past), Layer("history", Packing.of(past))
 
-    def said_by(self, coarse: Coarse, compared: bool) -> Array:
-        """A coarse map's means over the past steps, of shape (n_cells, n_past_dates). NaN unless it is `compared`."""
+    def said_by(self, coarse: Coarse, compared: bool, by_member: bool) -> Array:
+        """A map's means over the past steps, of shape (n_members, n_cells, n_past_dates). NaN unless it is `compared`.
+
+        Unless they are wanted `by_member`, an ensemble's members count alike.
+        """
         own, n_past = coarse.slices, self.steps.size
         if compared and self.intervals and own.intervals:
             match = Match.of(own.intervals, self.intervals)
@@ -109,9 +113,10 @@ class PastFields:
                 ((places >= 0) * 1.0, (places.clip(0), np.arange(places.size))), (n_past, places.size)
             )
         else:
-            return np.full((len(coarse.values), n_past), np.nan)
-        # An ensemble's members count alike.
-        return means_over(shares[:, own.along_time()] * (shares.shape[1] / own.size), coarse.values)
+            return np.full((1, len(coarse.values), n_past), np.nan)
+        shares, member = shares[:, own.along_time()] * (shares.shape[1] / own.size), Members.of(own).number * by_member
+        sets = [np.flatnonzero(member == each) for each in np.unique(member)]
+        return np.stack([means_over(shares[:, each] * len(sets), coarse.values[:, each]) for each in sets])
 
     def record(self, slices: Slices) -> Record:
         """With the harmonics of each cycle that the past spans. The rest are zero."""

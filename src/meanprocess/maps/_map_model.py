@@ -108,6 +108,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         footprint: Any = "auto",
         extrapolate: bool = False,
         method: str = "auto",
+        paired: bool | str = "auto",
         kernel: Kernel | None = None,
         random_state: Seed = 0,
         n_jobs: int | None = None,
@@ -115,7 +116,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         self.value, self.covariates, self.labels, self.kind, self.weights = value, covariates, labels, kind, weights
         self.bounds, self.noise, self.bias, self.extrapolate, self.method = bounds, noise, bias, extrapolate, method
         self.kernel, self.random_state, self.n_jobs = kernel, random_state, n_jobs
-        self.footprint = footprint
+        self.footprint, self.paired = footprint, paired
 
     def _options(self, **given: Any) -> Options:
         options = {name: getattr(self, name) for name in Options._fields}
@@ -152,6 +153,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         check: Callable[[MapProblem], None] | None = None,
         progress: Callable[[float], None] | None = None,
     ) -> Self:
+        data = data.sorted()
         problem = read_problem(data, options)
         if check:
             check(problem)
@@ -164,7 +166,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
 
     def _keep(self, problem: MapProblem, fields: list[WholeField], options: Options) -> None:
         self._fitted, self._weights = Fitted(problem, fields, self._saved.options), options.weights
-        self.name_ = problem.name
+        self.name_, self.paired_ = problem.name, self._saved.options.get("paired")
 
     def _require_fit(self) -> Fitted:
         if not hasattr(self, "_fitted"):
@@ -192,9 +194,10 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
             raise InputError("The model has learned nothing yet. Call fit, or load one.")
         saved, other = self._saved, copy(self)
         options = saved.options_for(self._options(), weights, noise, mediator)
+        coarse, fine, stations, history, mediator = Data(coarse, fine, stations, history, mediator).sorted()
         if history is not None and saved.model.history is None:
             raise InputError("The model was fitted without a history. Leave it out, or fit again.")
-        known = saved.known if history is None else replace(saved.known, said=[])
+        known = saved.known_beside(history is not None, stations is not None)
         data = Data(coarse, fine, stations, saved.history if history is None else history, mediator)
         with threads(self.n_jobs):
             problem = read_problem(data, options, known)
@@ -218,7 +221,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         model = cls(
             **{name: saved.options[name] for name in names}, **data, footprint=saved.options.get("footprint", 0.0)
         )
-        model._saved = saved
+        model._saved, model.paired = saved, "auto" if saved.options.get("paired") is None else saved.options["paired"]
         return model
 
     def predict(
@@ -419,6 +422,7 @@ def downscale(
     noise: Any = 0.0,
     stations: Any = None,
     history: Any = None,
+    paired: bool | str = "auto",
     bias: Any = "auto",
     footprint: Any = "auto",
     mediator: Any = None,
@@ -463,6 +467,9 @@ def downscale(
         column named as the result. A column named as a covariate is used in place of the map's.
     history : DataArray, optional
         Past fields on the grid of `fine`, or a climatology. Dates that `coarse` has too teach how it differs.
+    paired : "auto", True or False
+        Whether `coarse` has the weather of the history or the stations, as a reanalysis does. If not, as with a climate
+        model, its distributions are corrected, and it keeps its own days and its change. By default the data show it.
     bias : "auto", False, or a list with one for each map
         By default a map gets a learned level, gain and smooth error wherever stations, history or an earlier map can
         show them, and is then not reproduced. False keeps it exact.
@@ -506,7 +513,18 @@ def downscale(
     True
     """
     options = Options(
-        value, covariates, labels, kind, weights, bounds, noise, bias, extrapolate, checked_method(method), footprint
+        value,
+        covariates,
+        labels,
+        kind,
+        weights,
+        bounds,
+        noise,
+        bias,
+        extrapolate,
+        checked_method(method),
+        footprint,
+        paired,
     )
     model = MapModel(**options._asdict(), kernel=kernel, random_state=random_state, n_jobs=n_jobs)
     request = Request.of(kind, quantiles, draws, random_state, extrapolate)

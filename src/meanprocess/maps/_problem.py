@@ -16,6 +16,7 @@ from meanprocess.downscaling import (
     Columns,
     Feature,
     Problem,
+    Run,
     Sites,
     Source,
     cell_means,
@@ -31,6 +32,7 @@ from meanprocess.maps._fine import CLASS, Fine, read_again, read_fine, read_medi
 from meanprocess.maps._history import PastFields
 from meanprocess.maps._points import is_inside, sites_at
 from meanprocess.maps._quantity import is_total
+from meanprocess.maps._runs import Labels, Members, Pairing, is_table
 from meanprocess.maps._scenes import Measured, Observer
 from meanprocess.maps._sign import sign_of
 from meanprocess.maps._slices import Periods, Slices
@@ -59,6 +61,7 @@ class Options(NamedTuple):
     extrapolate: bool = False
     method: str = "auto"
     footprint: Any = "auto"
+    paired: Any = "auto"
 
 
 class StationPlaces(NamedTuple):
@@ -92,13 +95,20 @@ class Data(NamedTuple):
     history: Any = None
     mediator: Any = None
 
+    def sorted(self) -> Data:
+        """A history that is a table of readings is the stations."""
+        if self.stations is None and is_table(self.history):
+            return self._replace(stations=self.history, history=None)
+        return self
+
 
 @dataclass(frozen=True, eq=False)
 class Known:
     """What a fit settled, and new data must keep to. `said` has each map's values on the past dates.
 
     `guided` has the result's attributes, if the maps only guide stations that measure something else. The
-    `network` of stations is kept if the model holds what lasts at them.
+    `network` of stations is kept if the model holds what lasts at them. The first map's `members` are kept if each has
+    a correction of its own, and its `runs` beside the records that it runs free of.
     """
 
     classes: dict[str, list[Any] | None]
@@ -107,6 +117,8 @@ class Known:
     said: list[Array] = field(default_factory=list)
     guided: dict[str, Any] | None = None
     network: StationPlaces | None = None
+    members: Labels | None = None
+    runs: tuple[Run, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,8 +188,9 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
     maps = [replace(each, support=with_known_width(each.support, fine.support)) for each in maps]
 
     stations = None
+    pairing = Pairing.known(known.sources, known.runs) if known else Pairing.of(options.paired)
     if data.stations is not None:
-        stations, maps = Stations.read(data.stations, options.value, fine, maps)
+        stations, maps, pairing = pairing.read(data.stations, options.value, fine, maps)
     name, slices = (stations.name, stations.slices) if stations else (maps[0].name, Slices.of(maps))
     doubted = _doubted(options.bias, len(maps))
     biased = _known_biases(known, len(maps), stations is not None) if known else _biases(doubted, stations)
@@ -200,16 +213,20 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
     if data.history is not None:
         past, maps = PastFields.of(data.history, name, maps, slices, attrs)
         fine, history = past.under(fine)
-        said = [past.said_by(*each) for each in zip(maps, doubted, strict=True)]
+        said = [
+            past.said_by(each, doubt, by_member=each is maps[0] and each.slices.sizes == slices.sizes and not periods)
+            for each, doubt in zip(maps, doubted, strict=True)
+        ]
         said = _known_pasts(known, said) if known and known.said else said
 
     if known and known.network and not stations:
         stations = known.network.without_readings(fine, name, slices)
+        stations, pairing = pairing.remembered(stations, maps[0], fine) if stations else (None, pairing)
     cells, n_stations = _cells(maps, linking, stations, fine), stations.x.size if stations else 0
     reader = Reader(fine.support, cells, n_stations, fine.layers, fine.weights, history, options.extrapolate, fine.role)
     reader = replace(reader, stretch=_stretch(known.pixel, fine)) if known else reader
     sites = sites_at(stations.x, stations.y, stations.covariates, reader) if stations else None
-    if data.stations is not None and stations and sites and measured:
+    if data.stations is not None and stations and sites and measured and not pairing.readings:
         stations = _compared(stations, sites, measured)
     picked, record = slices.scenes([fine, *([linking] if linking else [])]), past.record(slices) if past else None
     if periods:
@@ -222,7 +239,18 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         stations = stations and replace(stations, values=periods.with_means(stations.values))
         record = record and record._replace(now=periods.with_means(record.now.T).T)
 
-    observer = Observer(reader, kind, measured, stations, sites, said, linking, options.method == "auto")
+    runs = pairing.runs(
+        slices,
+        measured[0] if measured and doubted[0] and not periods else None,
+        past.intervals if past else None,
+        stations,
+        len(cells),
+    )
+    members = Members.of(slices, known.members if known else None)
+
+    observer = Observer(
+        reader, kind, measured, stations, sites, [each[0] for each in said], linking, options.method == "auto"
+    )
     scenes = observer.scenes(picked)
     plain_means = kind == "mean" and options.method == "auto" and not linking
     footprints, firsts = (
@@ -248,9 +276,13 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         and not linking,
         grids={number: grid for number, grid in enumerate(grids) if grid},
         floor=floor,
+        members=np.pad(members.number, (0, periods.used.size if periods else 0)),
+        said=said[0] if said else np.empty((1, 0, 0)),
+        runs=runs,
     )
     guided = attrs if maps and attrs is not maps[0].attrs else None
     known = Known(fine.classes, known.pixel if known else pixel_width(fine.support), problem.sources, said, guided)
+    known = replace(known, members=members.labels, runs=runs)
     return MapProblem(
         problem, name, attrs, slices, maps, fine, data.fine, reader, observer.supports, past, known, stations
     )
@@ -381,12 +413,12 @@ def _known_biases(known: Known, count: int, stations: bool) -> list[bool]:
 
 def _known_pasts(known: Known, said: list[Array]) -> list[Array]:
     for source, saved, own in zip(known.sources, known.said, said, strict=False):
-        if source.corrected and saved.shape != own.shape:
+        if source.corrected and saved.shape[1:] != own.shape[1:]:
             raise InputError(
-                f"The model corrects {source.name!r} by its past in {len(saved):,} cells, but it now has {len(own):,}. "
-                "Give it on the same cells."
+                f"The model corrects {source.name!r} by its past in {saved.shape[1]:,} cells, but it now has "
+                f"{own.shape[1]:,}. Give it on the same cells."
             )
-    return [saved if saved.shape == own.shape else own for saved, own in zip(known.said, said, strict=True)]
+    return [saved if saved.shape[1:] == own.shape[1:] else own for saved, own in zip(known.said, said, strict=True)]
 
 
 def _cells(maps: Sequence[Coarse], linking: Fine | None, stations: Stations | None, fine: Fine) -> list[Cells]:

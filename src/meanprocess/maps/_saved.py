@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from itertools import permutations
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from meanprocess.downscaling import Model, model_from_plain, plain_model
+from meanprocess.downscaling import Model, Run, model_from_plain, plain_model
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.geo import Packing, grid_variables
 from meanprocess.io import Output, reading, staged
@@ -21,12 +22,13 @@ from meanprocess.kernels import Kernel
 from meanprocess.maps._history import unpacked
 from meanprocess.maps._problem import Data, Known, MapProblem, Options, StationPlaces
 from meanprocess.maps._result import as_dataset
+from meanprocess.maps._runs import run_arrays, runs_from
 
 FORMAT = 2
 _KIND = "meanprocess model"
 _CONTENT = ("options", "units", "classes", "pixel", "model", "arrays")
 # Files may lack these.
-_OPTIONAL = ("spans", "unkept", "guided", "network")
+_OPTIONAL = ("spans", "unkept", "guided", "members", "network")
 # Values this many of the fitted ranges beyond it get a warning. Cells differ in size if their ratio passes the second.
 _FAR, _UNLIKE = 2.0, 1.3
 
@@ -64,12 +66,14 @@ class Saved:
             "mediator": _recorded(data.mediator),
             "extrapolate": bool(options.extrapolate),
             "method": model.method,
+            "paired": not any(source.mapped for source in model.sources) if problem.past or problem.stations else None,
             "kernel": None if kernel is None else repr(kernel),
         }
         history = problem.past.variable.data if problem.past else None
         spans = [[float(end(each.values)) for end in (np.nanmin, np.nanmax)] for each in problem.maps]
         network = StationPlaces.of(problem.stations, problem.fine) if problem.stations and model.lasting else None
         known = replace(problem.known, sources=model.sources, network=network)
+        known = _kept(known, problem.known)
         return cls(model, known, record, _units(problem), history, spans, _unkept(options, data))
 
     def in_use(self, problem: MapProblem, options: Options, data: Data) -> Saved:
@@ -77,8 +81,14 @@ class Saved:
         listed = isinstance(data.coarse, list | tuple)
         record = self.options | {"weights": _recorded(options.weights), "noise": _recorded(options.noise, listed)}
         history = problem.past.variable.data if problem.past else None
-        known = replace(self.known, said=problem.known.said)
+        known = self.known if data.history is self.history else _kept(self.known, problem.known)
         return replace(self, options=record, history=history, known=known, unkept=_unkept(options, data))
+
+    def known_beside(self, new_history: bool, new_stations: bool) -> Known:
+        """Without what was learned beside a record that is replaced."""
+        known = replace(self.known, said=[], members=None) if new_history else self.known
+        runs = tuple(run for run in known.runs if not (new_stations if run.source else new_history))
+        return known if len(runs) == len(known.runs) else replace(known, runs=runs, members=None)
 
     def options_for(self, own: Options, weights: Any, noise: Any, mediator: Any) -> Options:
         """The fit's options, with the model's `own` for what it does not keep, and with what was given anew."""
@@ -148,11 +158,13 @@ class Saved:
             "spans": self.spans,
             "unkept": self.unkept,
             "guided": self.known.guided,
+            "members": self.known.members,
             "network": self.known.network and self.known.network._asdict(),
         }
-        with staged(model_output(path, self.history is not None)) as (draft,):
+        has_arrays = self.history is not None or bool(self.known.runs)
+        with staged(model_output(path, has_arrays)) as (draft,):
             assert draft
-            if self.history is not None:
+            if has_arrays:
                 self._arrays().to_netcdf(_beside(draft))
                 content["arrays"] = _file_digest(_beside(draft))
             header = {"kind": _KIND, "format": FORMAT, "written_by": f"meanprocess {version('meanprocess')}"}
@@ -161,30 +173,46 @@ class Saved:
             )
 
     def _arrays(self) -> xr.Dataset:
+        runs = run_arrays(self.known.runs)
+        if self.history is None:
+            return xr.Dataset(runs)
         data, frame = next(iter(grid_variables(self.history, "history", bands=None).values()))
         values = unpacked(data.variable, Packing.of(data))
         steps = {data.dims[0]: data[data.dims[0]].variable} if data.dims[0] in data.coords else {}
-        said = {f"said_{n}": ((f"cell_{n}", data.dims[0]), each) for n, each in enumerate(self.known.said)}
-        return as_dataset({"history": values}, steps, frame).assign(said)
+        said = {
+            f"said_{n}": ((f"member_{n}", f"cell_{n}", data.dims[0]), each) for n, each in enumerate(self.known.said)
+        }
+        return as_dataset({"history": values}, steps, frame).assign(said | runs)
 
     @classmethod
     def read(cls, path: Path) -> Saved:
         with reading(path):
             stored = _checked(path)
             model, history, said = model_from_plain(stored["model"], stored["format"]), None, []
+        runs: tuple[Run, ...] = ()
         if stored["arrays"]:
             if not _beside(path).exists() or _file_digest(_beside(path)) != stored["arrays"]:
                 raise InputError(
                     f"{path} needs its history, but {_beside(path)} is missing or has changed. Keep the two together."
                 )
             arrays = xr.open_dataset(_beside(path), decode_coords="all")
-            history = arrays["history"]
-            said = [arrays[name].to_numpy() for name in arrays.data_vars if name != "history"]
+            history, runs = arrays.get("history"), runs_from(arrays)
+            said = [np.array(each, ndmin=3) for name, each in arrays.items() if str(name).startswith("said_")]
         network = StationPlaces(**stored["network"]) if stored.get("network") else None
         known = Known(stored["classes"], stored["pixel"], model.sources, said, stored.get("guided"), network)
+        known = replace(known, members=stored.get("members"), runs=runs)
         options = stored["options"]
         unkept = stored.get("unkept", [name for name in ("weights", "noise") if options[name] == "array"])
         return cls(model, known, options, stored["units"], history, stored.get("spans", []), unkept)
+
+
+def _kept(known: Known, found: Known) -> Known:
+    """With what the first map said beside the records, as far as it is corrected by that."""
+    first = known.sources[0]
+    runs = tuple(run for run in found.runs if known.sources[run.source].mapped)
+    by_member = bool(runs) or (first.corrected and len(found.said[0]) > 1)
+    said = [] if first.mapped else [each if by_member else each[:1] for each in found.said]
+    return replace(known, said=said, runs=runs, members=found.members if by_member else {})
 
 
 def model_output(path: Path | None, with_history: bool) -> Output:
@@ -193,8 +221,8 @@ def model_output(path: Path | None, with_history: bool) -> Output:
         return Output(path, (".json",))
     if _beside(path).exists():
         with reading(_beside(path)), xr.open_dataset(_beside(path), decode_coords="all", decode_times=False) as earlier:
-            is_ours = {str(name) for name in earlier.data_vars if not str(name).startswith("said_")} == {"history"}
-        if not is_ours:
+            names = {re.sub(r"(said|run)_\d.*", "history", str(name)) for name in earlier.data_vars}
+        if names != {"history"}:
             raise InputError(
                 f"Cannot write {path}: its history would replace {_beside(path)}, which no model wrote. "
                 "Choose another name."

@@ -1,5 +1,6 @@
 """The probability model: components, their memories, sources, and how all of them are learned. It knows no tiles."""
 
+from meanprocess.downscaling.model._climate import FEWEST_YEARS, Mapping, MappingError, Sample, nearby_means
 from meanprocess.downscaling.model._components import (
     FIELD,
     Component,
@@ -26,7 +27,7 @@ from meanprocess.downscaling.model._footprints import (
     seen_means,
     split_for,
 )
-from meanprocess.downscaling.model._history import History, Record, cell_pasts, date_levels, filled, pasts
+from meanprocess.downscaling.model._history import History, Record, cell_pasts, filled, pasts
 from meanprocess.downscaling.model._lasting import Lasting
 from meanprocess.downscaling.model._learning import average_risks, learn_prior, with_own_effect
 from meanprocess.downscaling.model._memory import FRESH, MEMORIES, STATE_MEMORIES, Levels, Memory, Shares, Timeline
@@ -39,6 +40,7 @@ from meanprocess.downscaling.model._observations import (
     wild_values,
     with_outliers_named,
 )
+from meanprocess.downscaling.model._pairing import Run, climates_differ, follows
 from meanprocess.downscaling.model._patches import (
     Batch,
     Patch,
@@ -56,6 +58,7 @@ from meanprocess.downscaling.model._units import Columns, Feature, Scaling, Unit
 from meanprocess.downscaling.model._warps import learn_link, learn_warps
 
 __all__ = [
+    "FEWEST_YEARS",
     "FIELD",
     "FRESH",
     "LEAST_VARIANCE",
@@ -72,6 +75,8 @@ __all__ = [
     "Lasting",
     "Levels",
     "Local",
+    "Mapping",
+    "MappingError",
     "Memory",
     "Model",
     "Observations",
@@ -85,6 +90,8 @@ __all__ = [
     "Residuals",
     "RowError",
     "Rows",
+    "Run",
+    "Sample",
     "Scaling",
     "Screen",
     "Shares",
@@ -104,10 +111,11 @@ __all__ = [
     "cell_means",
     "cell_pasts",
     "checked_values",
+    "climates_differ",
     "crowding",
-    "date_levels",
     "dense",
     "filled",
+    "follows",
     "given_width",
     "identities",
     "learn_history",
@@ -117,6 +125,7 @@ __all__ = [
     "learn_warps",
     "learned_width",
     "model_from_plain",
+    "nearby_means",
     "nearest_of",
     "normalised",
     "own_columns",

@@ -21,6 +21,7 @@ from meanprocess.linalg import DenseFactor
 FEW_DATES = 8
 # A source whose past differs from the truth's by less than this share of the anomalies is exact.
 _AGREEMENT = 0.02
+_SAMPLED_ROWS = 200
 
 
 class History(NamedTuple):
@@ -63,12 +64,20 @@ class Record(NamedTuple):
         Whether the past fields are single dates, as the slices are, and no climatology's means.
     level : ndarray of shape (n_past_dates,)
         Each date's level, which is left out, so that a slice's own, however new, passes through unchanged.
+    sample : ndarray of shape (n_rows, n_past_dates)
+        The past of some of the rows that the level is the mean of, which shows each date's scale.
     """
 
     before: Array
     now: Array
     weather: bool = True
     level: Array = np.empty(0)
+    sample: Array = np.empty((0, 0))
+
+    def levelled(self, observed: Observations) -> Record:
+        """By the first source that has values."""
+        first = observed.past[observed.seen & (observed.source == observed.source[observed.seen].min())]
+        return self._replace(level=first.mean(axis=0), sample=first[evenly(len(first), _SAMPLED_ROWS)])
 
     def of_slices(self, slices: Indices) -> Record:
         return self._replace(now=self.now[slices])
@@ -165,8 +174,3 @@ def pasts(observed: Observations, cells: Array) -> tuple[Array, Array]:
             borrowed[dates] = np.arange(dates.size)
             said[rows] = truth[rows] + errors[:, borrowed]
     return said, truth
-
-
-def date_levels(observed: Observations) -> Array:
-    first = observed.seen & (observed.source == observed.source[observed.seen].min())
-    return np.asarray(observed.past[first].mean(axis=0))

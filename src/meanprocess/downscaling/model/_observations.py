@@ -11,6 +11,7 @@ import numpy as np
 
 from meanprocess._types import Array, Indices, Mask, Matrix
 from meanprocess.columns import wild
+from meanprocess.downscaling.model._climate import MappingError
 from meanprocess.downscaling.model._footprints import Footprint
 from meanprocess.downscaling.model._units import Units
 from meanprocess.errors import InputError, warn
@@ -21,7 +22,8 @@ class Source(NamedTuple):
 
     It may be `biased` against other sources, or `corrected` by its own past, and its noise may be `learned`.
     A biased source's mean over a slice is m where the trusted ones' is about `offset` + `slope` × m, and its variance
-    is `ratio` times theirs. `typical` is the variance in a usual slice.
+    is `ratio` times theirs. `typical` is the variance in a usual slice. Beside a model that runs free, its values
+    are `mapped`: they are what the model's stand for.
 
     One on a grid may have a `footprint`, with the spread and `edge_error` of a `Width`, and `covariates` of its own.
     """
@@ -40,6 +42,7 @@ class Source(NamedTuple):
     footprint_std: float = 0.0
     edge_error: float = 0.0
     covariates: Sequence[str] = ()
+    mapped: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +77,8 @@ class Observations:
         Each row observes this combination of rows' bags, and not its own.
     footprints
         What the rows of some sources observe in place of their own bags.
+    mapping_error : MappingError, optional
+        What all the values may be off by in and around each row, if they are mapped.
     """
 
     values: Array
@@ -93,6 +98,7 @@ class Observations:
     under: Matrix | None = None
     mix: Matrix | None = None
     footprints: tuple[Footprint, ...] = ()
+    mapping_error: MappingError | None = None
 
     @classmethod
     def of(cls, values: Array, noise: Array | float | None, kind: str, extent: Array, centres: Array) -> Observations:
@@ -145,9 +151,9 @@ class Observations:
         taken: dict[str, Any] = {key: getattr(self, key)[rows] for key in _BY_ROW}
         carried = None if self.carried is None else self.carried.within(rows)
         mix = None if self.mix is None else self.mix[rows][:, rows]
-        return Observations(
-            **taken, carried=carried, mix=mix, footprints=tuple(each.take(rows) for each in self.footprints)
-        )
+        footprints = tuple(each.take(rows) for each in self.footprints)
+        error = self.mapping_error and self.mapping_error.take(rows)
+        return Observations(**taken, carried=carried, mix=mix, footprints=footprints, mapping_error=error)
 
     def of_slices(self, slices: Indices) -> Observations:
         changes: dict[str, Any] = {key: getattr(self, key)[:, slices] for key in _BY_SLICE}
@@ -167,7 +173,7 @@ class Observations:
         return replace(self, carried=units if self.carried is None else Units.joined([self.carried, units]))
 
 
-_BY_ROW = [each.name for each in fields(Observations)][:-4]
+_BY_ROW = [each.name for each in fields(Observations) if each.default not in (None, ())]
 _BY_SLICE = _BY_ROW[:5]
 
 

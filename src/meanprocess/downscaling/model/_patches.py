@@ -30,12 +30,13 @@ _SEASONAL_VARIANCES = (0.0, 0.1, 2.0)
 
 
 class Patch(NamedTuple):
-    """Some rows to learn from, and their units. They have these numbers, in the scene with that one."""
+    """Some rows to learn from, and their units. They have these numbers, in the scene with that one and `record`."""
 
     units: Units
     residuals: Residuals
     rows: Indices
     scene: int
+    record: Record | None = None
 
 
 class Batch(NamedTuple):
@@ -78,12 +79,12 @@ def _tempered(groups: list[SliceGroup], biased: Mask) -> list[SliceGroup]:
     ]
 
 
-def batches_of(model: Model, patches: Sequence[Patch], record: Record | None) -> list[Batch]:
+def batches_of(model: Model, patches: Sequence[Patch]) -> list[Batch]:
     """Each patch in some of the slices."""
     most, scaling = max(len(patch.residuals.standard) for patch in patches), model.scaling
     depth = max(depth_for(most, _PATCH_POINTS), 2) if scaling.columns.position else depth_for(most, _TABLE_POINTS)
     biased, batches = np.array([source.biased for source in model.sources]), []
-    for units, residuals, *_ in patches:
+    for units, residuals, _, _, record in patches:
         observed = residuals.observations
         at = Quadrature(scaling(units), units.weights, depth, scaling.metric).take(np.arange(len(observed)), depth)
         past = record.split(observed.past, model.history)[1] if record and model.history else observed.past[:, :0]
@@ -139,19 +140,17 @@ def learn_history(record: Record, observed: Observations, patches: Sequence[Patc
     return history._replace(lasting=float(lasting), passing=float(passing))
 
 
-def past_batches(
-    model: Model, record: Record, observed: Observations, patches: Sequence[Patch], batches: Sequence[Batch]
-) -> list[Batch]:
+def past_batches(model: Model, patches: Sequence[Patch], batches: Sequence[Batch]) -> list[Batch]:
     """Each patch on past dates, with patterns from the other dates, and with some of its units as further rows.
 
     These show the field inside the cells, which the slices do not.
     """
     history, found = model.history, []
     assert history
-    first = np.flatnonzero(observed.seen & (observed.source == observed.source[observed.seen].min()))
-    sample = observed.past[first[evenly(first.size, 2000)]]
     for number in range(max(len(patches), _FOLDS)):
-        (units, residuals, *_), rows = patches[number % len(patches)], batches[number % len(patches)].rows
+        (units, residuals, _, _, record), rows = patches[number % len(patches)], batches[number % len(patches)].rows
+        assert record
+        sample = record.sample
         rows, past, seen = _past_rows(model, units, residuals.observations, rows)
         kept, held = _fold(record, number)
         fold = record.held_out(kept, held)

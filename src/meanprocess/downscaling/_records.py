@@ -1,0 +1,154 @@
+"""What a record of the truth teaches about each source: date by date where they pair, and otherwise as a climate."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from meanprocess._types import Array, Indices
+from meanprocess.downscaling._groups import members
+from meanprocess.downscaling._problem import Problem, Scene, with_stations
+from meanprocess.downscaling.model import (
+    FEWEST_YEARS,
+    Mapping,
+    Observations,
+    Run,
+    Units,
+    cell_pasts,
+    climates_differ,
+    follows,
+    nearby_means,
+    pasts,
+)
+from meanprocess.downscaling.tiling import gather
+from meanprocess.errors import InputError, warn
+
+# A cell is a sliver if it has under this share of what a typical cell has of its own units.
+_SLIVER = 0.6
+
+
+def with_records(problem: Problem) -> Problem:
+    """Give every row its past, and turn the values of a model that runs free into those that they stand for."""
+    runs = list(problem.runs)
+    if problem.record is not None:
+        observed, means = _past_means(problem)
+        if runs and not runs[0].source:
+            run = _settled(problem, runs.pop(0), observed, means)
+            runs = [run, *runs] if run else runs
+            problem = replace(problem, said=np.nan * problem.said[:1]) if run else problem
+        problem = _with_past(problem, observed, means)
+    for run in runs:
+        problem = _mapped(problem, run)
+    return problem
+
+
+def _cell_pasts(_: Indices, units: Units) -> Array:
+    return cell_pasts(units)
+
+
+def _past_means(problem: Problem) -> tuple[Observations, Array]:
+    """The rows, with any stations' units; and each cell's mean of the past fields."""
+    bare, scene = problem.columns.with_features(()), max(problem.scenes, key=lambda each: each.domain.survey.mass.sum())
+    observed = with_stations(problem, scene, bare, past=True) if problem.stations else scene.observations
+    means, cells = np.full(observed.past.shape, np.nan), np.flatnonzero(scene.domain.survey.mass > 0)
+    for some, own in gather(scene.domain, cells, bare, _cell_pasts, past=True):
+        means[some] = own
+    return observed, means
+
+
+def _with_past(problem: Problem, observed: Observations, means: Array) -> Problem:
+    """Each member of the first map has a past of its own, and so scenes of its own."""
+    assert problem.record
+    scenes, differing = [], np.zeros(len(observed), bool)
+    member = problem.members * (len(problem.said) > 1)
+    for number in np.unique(member):
+        own = problem.said[number]
+        said, truth = pasts(replace(observed, past=np.vstack([own, observed.past[len(own) :]])), means)
+        differs = np.any(said != truth, axis=1)
+        differing |= differs
+        record = None
+        for scene in problem.scenes:
+            if (places := np.flatnonzero(member[scene.slices] == number)).size:
+                rows = scene.observations if places.size == scene.slices.size else scene.observations.of_slices(places)
+                exact, nugget = rows.exact & ~differs[:, None], np.fmax(rows.nugget, differs)
+                rows = replace(rows, past=said, past_truth=truth, exact=exact, nugget=nugget)
+                record = record or problem.record.levelled(rows)
+                scenes.append(scene._replace(observations=rows, slices=scene.slices[places], record=record))
+    sources = [
+        each._replace(corrected=bool(differing[observed.source == n].any())) for n, each in enumerate(problem.sources)
+    ]
+    return replace(problem, scenes=scenes, sources=sources, record=scenes[0].record)
+
+
+def _settled(problem: Problem, run: Run, observed: Observations, means: Array) -> Run | None:
+    """The first map's run with the cells' record, if it runs free."""
+    first = observed.source == 0
+    record = run.record.holding(means[first])
+    if not run.stated:
+        pairs, enough = follows(problem.said, record), min(record.n_years, run.reference.n_years) >= FEWEST_YEARS
+        if pairs is None:
+            reference = run.reference.holding(run.reference.values[0])
+            pairs = np.isfinite(problem.said).any() or not (enough and climates_differ(reference, record))
+        if pairs or not enough:
+            return None
+    truth = pasts(replace(observed, past=np.nan * observed.past), means)[1]
+    return run._replace(record=record.holding(truth[first]).take(np.isfinite(means).any(axis=0)))
+
+
+def _mapped(problem: Problem, run: Run) -> Problem:
+    """With what the `run`'s values stand for in their place."""
+    name, observed = problem.sources[0].name, problem.scenes[0].observations
+    if len([source for source in problem.sources if source.name and not source.stations]) > 1:
+        raise InputError(f"{name!r} runs free, so its days are not those of the other maps. Give it alone.")
+    if not run.stated:
+        warn(
+            f"{name!r} does not have the weather of the {'stations' if run.source else 'history'}, so it is taken to "
+            "run free: its distributions are corrected, and it keeps its own days. Give paired=False to confirm that, "
+            "or True to overrule it."
+        )
+    rows = np.flatnonzero(observed.source == run.source)
+    values = np.full((rows.size, run.years.size), np.nan)
+    for scene in problem.scenes:
+        values[:, scene.slices] = scene.observations.values[rows]
+    used = np.isfinite(values).any(axis=1) & np.isfinite(run.record.values).any(axis=1)
+    record, places = run.record.of_rows(used), observed.centres[rows[used]]
+    floor = _floor(problem.bounds, record.values, values)
+    values[~used] = np.nan
+    assert problem.timeline
+    for slices in members(problem.timeline.series):
+        reference = run.reference.holding(run.reference.values[problem.members[slices[0]], used])
+        mapping, block = Mapping(reference, record, places, floor), np.ix_(used, slices)
+        values[block] = mapping(run.sample(values[block], slices)).clip(*problem.bounds)
+    error = mapping.error(float(run.years.min()))
+    roots = nearby_means(places, np.nan_to_num(observed.centres)) @ error.root.reshape(len(places), -1)
+    error = observed.mapping_error or error._replace(root=roots.reshape(-1, *error.root.shape[1:]))
+    found = [replace(_observing(scene, rows, values), mapping_error=error) for scene in problem.scenes]
+    sources = [each._replace(mapped=each.mapped or n == run.source) for n, each in enumerate(problem.sources)]
+    # What a cell's value stands for is its plain mean, whatever the model's own footprint and terrain.
+    grids = {number: grid for number, grid in problem.grids.items() if number != run.source}
+    return replace(problem.observing(found), sources=sources, grids=grids)
+
+
+def _floor(bounds: tuple[float, float], record: Array, values: Array) -> float | None:
+    """That of a quantity whose changes are ratios. Rain shows its own, if no bounds are given."""
+    low, high = bounds
+    if np.isinf(low) and np.mean(record == 0) > 0.01 and min(np.nanmin(record), np.nanmin(values)) >= 0:
+        low = 0.0
+    return low if np.isfinite(low) and np.isinf(high) else None
+
+
+def _observing(scene: Scene, rows: Indices, values: Array) -> Observations:
+    """A mapped value is the mean of its cell's units, even if the cell sticks out of the map.
+
+    But slivers that share their few units with others cannot each have a value of their own.
+    """
+    observed, survey = scene.observations, scene.domain.survey
+    found, exact, slack = observed.values.copy(), observed.exact.copy(), observed.slack.copy()
+    found[rows] = np.where(np.isfinite(found[rows]), values[:, scene.slices], np.nan)
+    if (cells := rows[(survey.mass[rows] > 0) & (observed.nugget[rows] == 0)]).size:
+        own = survey.shared.diagonal()[cells] / survey.mass[cells]
+        slack[cells] = (1 - own / (_SLIVER * np.median(own))).clip(min=0) ** 2
+        certain = (observed.variance[cells] == 0) | np.isinf(observed.variance[cells])
+        exact[cells] = np.isfinite(found[cells]) & certain & (slack[cells] == 0)[:, None]
+    return replace(observed, values=found, exact=exact, slack=slack)
