@@ -17,13 +17,14 @@ from meanprocess.downscaling.model import Points
 
 # Each is tried alone, with the other constants as they are.
 CHOICES = {
-    "wide_prior": (1.0, 3.0, 8.0),
+    "wide_prior": (1.0, 3.0, 10.0),
     "narrow_prior": (0.5, 1.5, 4.0),
     "lasting_prior": (1.5, 4.0, 12.0),
     "reach": (3.0, 10.0, 30.0),
-    "flat": (0.4, 0.55, 0.7),
-    "busy": (1.6, 2.0, 2.5),
-    "half": (0.5, 1.0, 2.0),
+    "flat": (0.3, 0.38, 0.5),
+    "onset": (0.25, 0.5, 1.0),
+    "power": (0.3, 0.4, 0.5),
+    "degrees": (4.0, 5.0, 7.0),
 }
 TILES, PIXELS = 16, 120
 
@@ -36,7 +37,7 @@ class Recorded(_amplitude.Amplitude):
 
 def sampled(truth, **data):
     """For some pixels of some tiles: what their amplitude is made from and is asked, and their errors and scales."""
-    whole, found = mp.MapModel().fit(**data)._fitted.fields[0], []
+    whole, found = mp.MapModel(bounds=(-np.inf, np.inf), footprint=0).fit(**data)._fitted.fields[0], []
     truth = truth.sortby(list(truth.dims[-2:])).to_numpy().reshape(whole.slices.size, -1).T
     for part in whole.ask(lambda part: part, whole.chunks(1, homes=whole.sample(TILES))):
         for tile in part.field.layout.tiles:

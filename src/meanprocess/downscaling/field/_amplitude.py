@@ -33,9 +33,9 @@ class Constants(NamedTuple):
         How many independent residuals a row's whole record counts as, at most.
     reach
         Residuals show a only at their own scale. It tends to one where the variance is this many times theirs.
-    flat, busy, half
-        Inside a cell, a is multiplied by `flat` where the mean has no detail, and by `busy` where it has much. It is
-        half way where the detail's variance is `half` times the error's.
+    flat, onset, power
+        Inside a cell, a is multiplied by `flat` (1 + r / `onset`)^`power`, where r is the variance of the mean's
+        detail over that of its error.
     degrees, degrees_a_row
         Student's t has the first, and the second for each residual in the narrow window, as they are correlated.
     unsupported
@@ -45,15 +45,15 @@ class Constants(NamedTuple):
     wide: float = 3.0
     narrow: float = 1.06
     close: float = 0.53
-    wide_prior: float = 1.0
-    narrow_prior: float = 0.5
+    wide_prior: float = 3.0
+    narrow_prior: float = 1.5
     lasting_prior: float = 4.0
     steps: float = 20.0
     reach: float = 10.0
-    flat: float = 0.4
-    busy: float = 1.6
-    half: float = 1.0
-    degrees: float = 5.0
+    flat: float = 0.38
+    onset: float = 0.5
+    power: float = 0.4
+    degrees: float = 4.0
     degrees_a_row: float = 0.3
     unsupported: float = 2.0
 
@@ -123,7 +123,7 @@ class Amplitude:
         self._texture = texture and np.hstack([(texture.seen * each)[:, wanted] for each in texture]).astype(np.float32)
 
     def __call__(self, x: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
-        """The variance times a, and the degrees of freedom."""
+        """The variance of Student's t, a ν / (ν − 2) times the process's, and its degrees of freedom ν."""
         distances = self._near.distances(x)
         narrow = _window(distances, SPREAD.narrow)
         prior, squares, weights = np.hsplit(narrow @ self._by_row, 3)
@@ -135,14 +135,15 @@ class Amplitude:
             variance *= _roughness(
                 Texture(*np.hsplit(_window(distances, SPREAD.close) @ self._texture, 4)), mean, variance
             )
-        return variance, np.broadcast_to(SPREAD.degrees + SPREAD.degrees_a_row * weights.clip(max=50), variance.shape)
+        degrees = SPREAD.degrees + SPREAD.degrees_a_row * weights.clip(max=50)
+        return variance * degrees / (degrees - 2), np.broadcast_to(degrees, variance.shape)
 
 
 def _roughness(sums: Texture, mean: Array, variance: Array) -> Array:
     """Real fields are rough where their covariates are. That holds only inside a cell whose mean is known."""
     total = sums.seen + 1e-6
     detail = sums.detail / total + ((mean * sums.seen - sums.values) / total) ** 2
-    factor = SPREAD.flat + (SPREAD.busy - SPREAD.flat) * detail / (detail + SPREAD.half * variance + 1e-300)
+    factor = SPREAD.flat * (1 + (detail / (SPREAD.onset * variance + 1e-300)).clip(max=1e3)) ** SPREAD.power
     return np.asarray(1 + sums.several / (sums.seen + 1e-3) * (factor - 1))
 
 
