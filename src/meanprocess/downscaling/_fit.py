@@ -15,7 +15,7 @@ from meanprocess.downscaling._mediation import DONOR_DEPTH, lend_covariates
 from meanprocess.downscaling._outliers import with_outlying_readings
 from meanprocess.downscaling._problem import Problem, Scene, condensed, with_sound_covariates, with_stations
 from meanprocess.downscaling._records import with_records
-from meanprocess.downscaling._source_grids import with_footprints, with_parts
+from meanprocess.downscaling._source_grids import lapse_offsets, with_footprints, with_parts
 from meanprocess.downscaling.field import MOST_EXACT_BAGS, WholeField
 from meanprocess.downscaling.model import (
     Batch,
@@ -119,9 +119,11 @@ def _joined(scene: Scene, scenes: Sequence[Scene]) -> Scene:
 
 
 def _usual(model: Model, problem: Problem, scene: Scene) -> Array | float:
-    if not (scene.record and model.history):
-        return 0.0
-    return scene.record.of_slices(scene.slices).split(scene.observations.past, model.history)[0]
+    """What each row would read beyond the level, by its past and its source's own terrain."""
+    usual: Array | float = 0.0
+    if scene.record and model.history:
+        usual = scene.record.of_slices(scene.slices).split(scene.observations.past, model.history)[0]
+    return usual + lapse_offsets(problem, scene, model.link, usual)
 
 
 def _residuals(model: Model, problem: Problem, scene: Scene) -> Residuals:
@@ -157,10 +159,11 @@ def _unlearned(problem: Problem, method: str) -> Model:
 
 def _behind(link: Link, model: Model, problem: Problem) -> Model:
     """The model with this link, and with its sources aligned behind that."""
+    model = replace(model, link=link)
     scenes = [
         (behind_link(s.observations, link, _usual(model, problem, s))[0], s.observations.source) for s in problem.scenes
     ]
-    return replace(model, link=link, sources=aligned(problem.sources, scenes))
+    return replace(model, sources=aligned(problem.sources, scenes))
 
 
 def _with_link(model: Model, problem: Problem) -> Model:

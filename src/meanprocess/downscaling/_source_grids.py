@@ -16,6 +16,7 @@ from meanprocess.downscaling.model import (
     WIDTHS,
     Columns,
     Footprint,
+    LapseRates,
     Observations,
     Parts,
     Screen,
@@ -23,6 +24,7 @@ from meanprocess.downscaling.model import (
     SourceGrid,
     Units,
     Width,
+    behind_link,
     cell_means,
     given_width,
     learned_width,
@@ -32,6 +34,7 @@ from meanprocess.downscaling.model import (
 )
 from meanprocess.downscaling.tiling import PATCHES, choose_patches, gather
 from meanprocess.errors import InputError, listing, warn
+from meanprocess.process import Link
 
 _SLICES = 6
 # To show a footprint, a source needs so many cells with values, each so many fine units across.
@@ -54,17 +57,9 @@ def with_footprints(problem: Problem, fitted: Sequence[Source] | None = None) ->
         source, scene = sources[number], max(problem.scenes, key=lambda each: each.observations.seen[grid.cells].sum())
         # A source's past shows all that it sees.
         own = {} if source.corrected else _own_covariates(problem, scene, grid, source.name)
-        if fitted is None:
-            width = _width(problem, scene, grid, source)
-        else:
-            width = Width(fitted[number].footprint, fitted[number].footprint_std, fitted[number].edge_error)
-            if lacking := [name for name in fitted[number].covariates if name not in grid.covariates]:
-                raise InputError(
-                    f"The model was fitted with {source.name!r} beside its own {listing(lacking)}, which coarse now "
-                    "lacks. Add it to coarse."
-                )
+        width = _width(problem, scene, grid, source) if fitted is None else _fitted_width(fitted[number], grid)
         if width.mean or own:
-            grids[number] = replace(grid, footprint=width.mean, covariates=own)
+            grids[number] = _with_bridges(problem, scene, replace(grid, footprint=width.mean, covariates=own))
             sources[number] = source._replace(
                 learned=source.learned or width.mean > 0,
                 footprint=width.mean,
@@ -74,11 +69,26 @@ def with_footprints(problem: Problem, fitted: Sequence[Source] | None = None) ->
             )
     problem = replace(problem, sources=sources, grids=grids)
     for number, grid in grids.items():
-        problem = problem.observing([_loosened(scene, grid, sources[number]) for scene in problem.scenes])
+        observed = [_loosened(scene, grid, sources[number]) for scene in problem.scenes]
         if problem.record and not sources[number].corrected:
-            past = _seen_past(problem, grid)
-            problem = problem.observing([replace(scene.observations, past=past) for scene in problem.scenes])
+            cells, past = _seen_past(problem, grid)
+            observed = [_with_past(each, cells, past) for each in observed]
+        problem = problem.observing(observed)
     return problem
+
+
+def lapse_offsets(problem: Problem, scene: Scene, link: Link, usual: Array | float) -> Array | float:
+    """By row and slice, and behind the link: what the `bridged` gaps add to the values, beyond the `usual` ones."""
+    grids = [grid for grid in problem.grids.values() if grid.bridged]
+    if not grids:
+        return 0.0
+    latent = behind_link(scene.observations, link, usual)[0]
+    offsets = np.zeros(latent.shape)
+    for grid in grids:
+        rates = _lapse_rates(scene, grid, latent)
+        for name, slopes in zip(grid.covariates, rates.slopes, strict=True):
+            offsets[grid.cells] += np.outer(_steady(grid.bridged[name], scene.slices), slopes)
+    return offsets
 
 
 def with_parts(problem: Problem, scene: Scene, columns: Columns, rows: Indices | None = None) -> Observations:
@@ -130,6 +140,8 @@ def _footprint(
     own = np.full((served.size, parts.means.shape[-1]), np.nan)
     for column, name in own_columns(columns, grid.covariates).items():
         own[grid.cells, column] = _steady(grid.covariates[name], scene.slices)
+        if grid.bridged:
+            own[grid.cells, column] -= _steady(grid.bridged[name], scene.slices)
     return Footprint(grid.lattice, width, served, own, parts)
 
 
@@ -140,29 +152,63 @@ def _steady(covariate: Array, slices: Indices) -> Array:
     return cell_means(np.ones((1, slices.size)), covariate[:, slices].T)[0]
 
 
+def _filled(scene: Scene, grid: SourceGrid) -> Indices:
+    return grid.cells[scene.domain.survey.mass[grid.cells] > 0]
+
+
+def _shared_columns(problem: Problem, grid: SourceGrid) -> Columns:
+    """Position, and the covariates that the source has too."""
+    return problem.columns.with_features([each for each in problem.columns.features if each.name in grid.covariates])
+
+
 def _own_covariates(problem: Problem, scene: Scene, grid: SourceGrid, source: str) -> dict[str, Array]:
     """Those that are not just the fine map's cell means."""
     observed, found = scene.observations, {}
     cells = grid.cells[observed.seen[grid.cells] & (observed.slack[grid.cells] == 0)]
     if not (grid.covariates and cells.size):
         return grid.covariates
-    columns = problem.columns.with_features([each for each in problem.columns.features if each.name in grid.covariates])
+    columns = _shared_columns(problem, grid)
     footprint = _footprint(scene, grid, cells[evenly(cells.size, 500)], 0.0, columns, _points)
-    points = footprint.parts.means.reshape(footprint.parts.mass.size, -1)
-    means = cell_means(footprint.weights(0.0), points)
+    points = footprint.parts.points
+    means = footprint.means(points, 0.0)
     for column, name in own_columns(columns, grid.covariates).items():
         pairs = np.array([footprint.own[footprint.rows, column], means[:, column]])
         own, mapped = pairs[:, np.isfinite(pairs).all(axis=0)]
         if not own.size or np.quantile(np.abs(own - mapped), 0.9) <= _AGREEMENT * np.nanstd(points[:, column]):
             continue
         less, more = sorted([own @ own, mapped @ mapped])
-        if more > _OTHER_UNITS**2 * less:
+        if name not in grid.declared and more > _OTHER_UNITS**2 * less:
             raise InputError(
                 f"The {name!r} that comes with {source!r} is {own.mean():.4g} on average, where the fine map's is "
                 f"{mapped.mean():.4g}, as if in other units. State the units of both, convert it, or leave it out."
             )
         found[name] = grid.covariates[name]
     return found
+
+
+def _lapse_rates(scene: Scene, grid: SourceGrid, values: Array) -> LapseRates:
+    own = np.column_stack([_steady(each, scene.slices) for each in grid.covariates.values()])
+    return LapseRates.of(grid.lattice.shape, own, values[grid.cells])
+
+
+def _with_bridges(problem: Problem, fullest: Scene, grid: SourceGrid) -> SourceGrid:
+    if not grid.covariates:
+        return grid
+    values = np.where(np.isinf(fullest.observations.variance), np.nan, fullest.observations.values)
+    if not (shares := _lapse_rates(fullest, grid, values).shares).any():
+        return grid
+    scenes = [fullest] if problem.steady else problem.scenes
+    n_slices = 1 if problem.steady else sum(scene.slices.size for scene in scenes)
+    columns, bridged = _shared_columns(problem, grid), np.zeros((shares.size, grid.cells.size, n_slices))
+    column_of = {name: column for column, name in own_columns(columns, grid.covariates).items()}
+    for scene in scenes:
+        if (cells := _filled(scene, grid)).size:
+            footprint = _footprint(scene, grid, cells, grid.footprint or 0.0, columns, _points)
+            gaps = np.nan_to_num(footprint.own[cells] - footprint.means(footprint.parts.points, footprint.width))
+            block = np.ix_(cells - grid.first, [0] if problem.steady else scene.slices)
+            for each, name, share in zip(bridged, grid.covariates, shares, strict=True):
+                each[block] = share * gaps[:, [column_of[name]]]
+    return replace(grid, bridged=dict(zip(grid.covariates, bridged, strict=True)))
 
 
 def _unseen(scene: Scene, grid: SourceGrid) -> Array:
@@ -172,6 +218,15 @@ def _unseen(scene: Scene, grid: SourceGrid) -> Array:
     filled = held / maximum_filter(held, 3, mode=modes).clip(min=1)
     unseen[grid.cells] = 1 - gaussian_filter(filled, _EDGE_WIDTH, mode=modes).ravel()
     return unseen
+
+
+def _fitted_width(source: Source, grid: SourceGrid) -> Width:
+    if lacking := [name for name in source.covariates if name not in grid.covariates]:
+        raise InputError(
+            f"The model was fitted with {source.name!r} beside its own {listing(lacking)}, which coarse now lacks. "
+            "Add it to coarse."
+        )
+    return Width(source.footprint, source.footprint_std, source.edge_error)
 
 
 def _width(problem: Problem, scene: Scene, grid: SourceGrid, source: Source) -> Width:
@@ -219,20 +274,22 @@ def _loosened(scene: Scene, grid: SourceGrid, source: Source) -> Observations:
     return replace(observed, nugget=nugget).loosened(own * (source.footprint * source.footprint_std) ** 2)
 
 
-def _seen_past(problem: Problem, grid: SourceGrid) -> Array:
-    """Every row's past, with this source's as it would have seen the past fields."""
-    scene = max(problem.scenes, key=lambda each: each.domain.survey.mass.sum())
-    columns = problem.columns.with_features([each for each in problem.columns.features if each.name in grid.covariates])
-    cells, past = grid.cells[scene.domain.survey.mass[grid.cells] > 0], scene.observations.past.copy()
-    footprint = _footprint(scene, grid, cells, grid.footprint or 0.0, columns, _points_and_past)
-    parts, first = footprint.parts, columns.n_position + len(columns.features)
-    means = parts.means.reshape(parts.mass.size, -1)
-    cell = np.repeat(np.arange(cells.size), parts.mass[0].size)
-    departures = np.nan_to_num(means - cell_means(footprint.weights(0.0), means)[cell])
-    weights = footprint.weights(footprint.width)
-    past[cells] = weights @ (scene.observations.past_truth[cells][cell] + departures[:, first:])
+def _seen_past(problem: Problem, grid: SourceGrid) -> tuple[Indices, Array]:
+    """The source's cells that hold fine units, and the past fields as it would have seen them there."""
+    scene, columns = max(problem.scenes, key=lambda each: each.domain.survey.mass.sum()), _shared_columns(problem, grid)
+    cells, first = _filled(scene, grid), columns.n_position + len(columns.features)
+    footprint = _footprint(scene, replace(grid, bridged={}), cells, grid.footprint or 0.0, columns, _points_and_past)
+    points, cell = footprint.parts.points, np.repeat(np.arange(cells.size), footprint.parts.mass[0].size)
+    departures = np.nan_to_num(points - footprint.means(points, 0.0)[cell])
+    past = footprint.means(scene.observations.past_truth[cells][cell] + departures[:, first:], footprint.width)
     if own := list(own_columns(columns, grid.covariates)):
         # At other covariates, the past would have differed as it does from one part of a cell to the next.
         slopes = np.linalg.lstsq(departures[:, own], departures[:, first:])[0]
-        past[cells] += np.nan_to_num(footprint.own[cells][:, own] - cell_means(weights, means[:, own])) @ slopes
-    return past
+        past += np.nan_to_num(footprint.own[cells][:, own] - footprint.means(points[:, own], footprint.width)) @ slopes
+    return cells, past
+
+
+def _with_past(observed: Observations, cells: Indices, past: Array) -> Observations:
+    every = observed.past.copy()
+    every[cells] = past
+    return replace(observed, past=every)

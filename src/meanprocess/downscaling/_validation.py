@@ -86,6 +86,7 @@ def one_scale_up(problem: Problem) -> pd.DataFrame:
 def _as_seen(problem: Problem, cells: Indices, parts: Units) -> Units:
     """What is recovered is the source's own values, and those follow the covariates as the source saw them."""
     problem = with_footprints(problem)
+    problem = replace(problem, grids={number: replace(grid, bridged={}) for number, grid in problem.grids.items()})
     footprints = with_parts(problem, problem.scenes[0], problem.columns, cells).take(cells).footprints
     shifts = np.nan_to_num(
         seen_means(footprints, parts, lambda points: points) - cell_means(parts.weights, parts.points)

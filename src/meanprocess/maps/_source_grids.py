@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -46,19 +45,21 @@ def source_grid(
             )
         return None
     variables = grid_variables(source, "coarse") if isinstance(source, xr.Dataset) else {}
-    covariates = {
-        layer.name: _own(coarse, source, layer.name, array.attrs, slices)
+    shared = {
+        layer.name: str(array.attrs.get("units", ""))
         for layer, array in zip(fine.layers, fine.arrays, strict=False)
         if layer.classes is None and layer.name != coarse.name and layer.name in variables
         if variables[layer.name].frame.grid.shape == support.shape
     }
-    return SourceGrid(first, support.positions(support.whole).reshape(*support.shape, -1), width, covariates)
+    covariates = {name: _own(coarse, source, name, units, slices) for name, units in shared.items()}
+    declared = frozenset(name for name, units in shared.items() if units and source[name].attrs.get("units"))
+    return SourceGrid(first, support.positions(support.whole).reshape(*support.shape, -1), width, covariates, declared)
 
 
-def _own(coarse: Coarse, source: Any, name: str, wanted: Mapping[str, Any], slices: Slices | Periods) -> Array:
+def _own(coarse: Coarse, source: Any, name: str, units: str, slices: Slices | Periods) -> Array:
     """In the fine map's units. One with a single step serves for all."""
     own = read_coarse(source, name)
-    given, units = own.attrs.get("units", ""), str(wanted.get("units", ""))
+    given = own.attrs.get("units", "")
     if (found := _conversion(given, units)) is None:
         raise InputError(
             f"The {name!r} that comes with {coarse.name!r} is in {given!r}, and the fine map's is in {units!r}. "

@@ -28,6 +28,7 @@ from meanprocess.downscaling.model._footprints import (
     split_for,
 )
 from meanprocess.downscaling.model._history import History, Record, cell_pasts, filled, pasts
+from meanprocess.downscaling.model._lapse_rates import LapseRates
 from meanprocess.downscaling.model._lasting import Lasting
 from meanprocess.downscaling.model._learning import average_risks, learn_prior, with_own_effect
 from meanprocess.downscaling.model._memory import FRESH, MEMORIES, STATE_MEMORIES, Levels, Memory, Shares, Timeline
@@ -72,6 +73,7 @@ __all__ = [
     "Features",
     "Footprint",
     "History",
+    "LapseRates",
     "Lasting",
     "Levels",
     "Local",

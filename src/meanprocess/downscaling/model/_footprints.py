@@ -24,6 +24,7 @@ from meanprocess.embeddings import Embeddings
 
 # The Gaussian is cut off at this many of its widths.
 _TRUNCATION = 3.0
+_ROWS_AT_ONCE = 5000
 
 
 class Lattice(NamedTuple):
@@ -52,13 +53,19 @@ class SourceGrid:
     footprint
         The width that was given, in cells, or None to learn it.
     covariates : dict of ndarrays of shape (n_cells, n_slices)
-        What the source itself saw of some covariates, by name.
+        What the source itself saw of some covariates, by name. One slice may serve for all.
+    declared
+        The names of those whose units both the source and the fine map state.
+    bridged : dict, like `covariates`
+        The part of each one's gap from the fine map's that the source's overall lapse rate accounts for.
     """
 
     first: int
     centres: Array
     footprint: float | None
     covariates: dict[str, Array] = field(default_factory=dict)
+    declared: frozenset[str] = frozenset()
+    bridged: dict[str, Array] = field(default_factory=dict)
 
     @cached_property
     def lattice(self) -> Lattice:
@@ -114,6 +121,11 @@ class Parts(NamedTuple):
     def joined(cls, parts: Sequence[Parts]) -> Parts:
         whole = cls(*map(np.concatenate, zip(*parts, strict=True)))
         return whole.take(np.argsort(whole.cells))
+
+    @property
+    def points(self) -> Array:
+        """The `means`, with a row for each part."""
+        return self.means.reshape(self.mass.size, -1)
 
     def take(self, places: Indices) -> Parts:
         return Parts(*(each[places] for each in self))  # type: ignore[arg-type]
@@ -184,13 +196,18 @@ class Footprint:
             sparse.csr_array((weights[used], (used[0], numbers[used])), (cells.size, self.parts.mass.size))
         )
 
+    def means(self, values: Array, width: float) -> Array:
+        """Each of the `rows`' mean of `values`, which has a row for each part. A whole map's weights are never held."""
+        runs = np.array_split(self.rows, -(-self.rows.size // _ROWS_AT_ONCE))
+        return np.vstack([cell_means(replace(self, cells=self.cells[run]).weights(width), values) for run in runs])
+
     @cached_property
     def bags(self) -> Embeddings:
         """The `rows` as weighted points, in users' units.
 
         With covariates of its own, a row is its footprint, less its cell, plus the cell as the source saw it.
         """
-        points, weights = self.parts.means.reshape(-1, self.own.shape[1]), self.weights(self.width)
+        points, weights = self.parts.points, self.weights(self.width)
         shifts = np.nan_to_num(self.own[self.rows] - cell_means(weights, points))
         if shifts.any():
             cell = self.weights(0.0)

@@ -166,10 +166,11 @@ def standardised(
     flat = biased & (count > 1) & (variance < _FLAT * ratio * trusted)
     standard[flat[observed.source]] = np.nan
     error = error / divisor**2 + (observed.slack * _contrasts(observed, standard))[:, None]
-    if link.bounded and not np.ndim(usual):
+    if link.bounded:
         # A slice that is the same everywhere needs no margin from the bounds.
         values = _moments(np.where(np.isnan(latent), np.nan, observed.values), 0 * observed.source, 1)[1][0]
-        level = np.where((scale == 0) & np.isin(values, [link.low, link.high]), link.inverse(values), level)
+        uniform = (scale == 0) & ~np.atleast_2d(usual).any(axis=0)
+        level = np.where(uniform & np.isin(values, [link.low, link.high]), link.inverse(values), level)
     read = _moments(latent + usual, observed.source, len(sources))[1] if flat.any() else mean
     timeline = timeline or Timeline.unrelated(level.size)
     certain = np.zeros(level.size)

@@ -283,11 +283,12 @@ def _forms(
     around = range(len(choices) * count, len(choices) * count + len(surroundings))
     # Either can pass for the other, so surroundings are tried with the likeliest blur and with none.
     evidence = np.array([screening.evidence(each) for each in choices])
-    score, best, slab = max(
+    trials = [
         (evidence[step] + gain - evidence.max(), number, slab)
         for step in {0, int(evidence.argmax())}
         for number, (gain, slab) in enumerate(screening.gains(around, choices[step]))
-    )
+    ]
+    score, best, slab = max(trials, key=lambda trial: trial[:2])
     if wide := bool(score > _SURROUNDINGS_EVIDENCE):
         evidence = np.array([screening.evidence(each | {around[best]: slab}) for each in choices])
     odds = evidence - evidence[0]

@@ -17,8 +17,9 @@ from scipy.special import log_ndtr, logsumexp, softmax
 
 from meanprocess._types import Array, Indices
 from meanprocess.downscaling._groups import alike_columns, evenly, members
+from meanprocess.downscaling.model._footprints import seen_means
 from meanprocess.downscaling.model._patches import Patch
-from meanprocess.downscaling.model._units import Columns, Root, Scaling, Units, cell_means
+from meanprocess.downscaling.model._units import Columns, Root, Scaling
 from meanprocess.kernels import Kernel, Matern12, Matern32
 from meanprocess.linalg import DenseFactor
 from meanprocess.process import Link, Power
@@ -74,8 +75,8 @@ class _Screening:
     def trends(self, *scalings: Scaling) -> list[Array]:
         """For each patch, the covariance of a level and of a slope in each covariate, as each scaling has it."""
         found = []
-        for units, *_ in self.patches:
-            terms = np.hstack([_covariate_means(units, scaling) for scaling in scalings])
+        for patch in self.patches:
+            terms = np.hstack([_covariate_means(patch, scaling) for scaling in scalings])
             found.append(_TREND * (1 + terms @ terms.T / max(terms.shape[1], 1) ** 2))
         return found
 
@@ -106,9 +107,9 @@ def _samples(number: int, patch: Patch) -> list[_Sample]:
     return found
 
 
-def _covariate_means(units: Units, scaling: Scaling) -> Array:
-    points = scaling.of_points(units.points)[:, scaling.columns.n_position :]
-    return np.nan_to_num(cell_means(units.weights, points))
+def _covariate_means(patch: Patch, scaling: Scaling) -> Array:
+    means = seen_means(patch.residuals.observations.footprints, patch.units, scaling.of_points)
+    return np.nan_to_num(means[:, scaling.columns.n_position :])
 
 
 def _profile(factor: DenseFactor, values: Array) -> tuple[Array, Array, Array]:
