@@ -60,12 +60,17 @@ def maximize(
 
 @threads()
 def learn(
-    process: AnyProcess, batches: Sequence[tuple[Any, ...]], *, spread: Array | float = np.inf, tolerance: float = 0.01
+    process: AnyProcess,
+    batches: Sequence[tuple[Any, ...]],
+    *,
+    spread: Array | float = np.inf,
+    tolerance: float = 0.01,
+    guess: Array | None = None,
 ) -> tuple[AnyProcess, float]:
     """Fit a process to independent batches of observations, and give the log evidence reached.
 
     A finite `spread` puts a normal prior of that width on each log parameter, centred where the process starts.
-    The evidence returned then includes it.
+    The evidence returned then includes it. The search sets out from there too, or from a `guess` at `theta`.
     """
     start = process.theta
 
@@ -74,5 +79,5 @@ def learn(
         values, gradients = zip(*thread_map(lambda batch: candidate.evidence(*batch), batches), strict=True)
         return sum(values) - float(strain @ strain) / 2, sum(gradients) - strain / spread
 
-    theta, evidence = maximize(objective, start, process.bounds, tolerance=tolerance)
+    theta, evidence = maximize(objective, start if guess is None else guess, process.bounds, tolerance=tolerance)
     return process.with_theta(theta), evidence

@@ -13,6 +13,7 @@ from meanprocess._threads import thread_map
 from meanprocess._types import Array
 from meanprocess.downscaling._groups import evenly
 from meanprocess.downscaling.model._components import (
+    FIELD,
     Component,
     OwnEffect,
     Patterns,
@@ -47,6 +48,8 @@ _LEVEL = Constant(1.0).fixed()
 _TOLERANCE = 0.3
 # A doubted source's smooth error is a sum of processes with these length scales, in its own cells.
 _ERROR_LENGTHS = (3, 15, 75)
+# A second search sets out from errors this many times as large, and from this gain.
+_DOUBTED_ERROR, _DOUBTED_GAIN = 10.0, 0.2
 # Individuals differ by this many times what their covariates suggest, since a slope between bags is not theirs.
 INDIVIDUAL = 3.0
 
@@ -83,15 +86,31 @@ def learn_prior(model: Model, batches: Sequence[Batch], kernel: Kernel | None) -
     others = [*_past_patterns(model), *_errors(model.sources, model.scaling)]
     batches = [batch for batch in batches if batch.groups]
 
-    def fit(start: Kernel) -> Prior:
+    def fit(start: Kernel, like: Prior | None = None) -> tuple[Prior, float]:
+        """The search may set out from the other components, gains and offsets of a prior that it is `like`."""
         prior = Prior.of([Structure(start), *others], model.sources)
         spreads = np.full(prior.theta.size, _ERROR_SPREAD if prior.biased.size else spread)
         spreads[: start.theta.size] = spread
-        return learn(prior, batches, spread=spreads, tolerance=_TOLERANCE)[0] if batches else prior
+        guess = like and np.append(start.theta, like.theta[like.structure.theta.size :])
+        return learn(prior, batches, spread=spreads, tolerance=_TOLERANCE, guess=guess) if batches else (prior, 0.0)
 
+    kernels, fits, settled = kernels if kernel is None else [kernel], [], None
+    if any(source.biased for source in model.sources):
+        # The evidence has one peak where the field follows a product, and one where it follows the stations. The
+        # higher is found once, since a mean of fits on both would be neither.
+        doubting = _doubting(Prior.of([Structure(kernels[0]), *others], model.sources))
+        settled = max(fit(kernels[0]), fit(kernels[0], doubting), key=lambda each: each[1])[0]
+        fits, kernels = [settled], kernels[1:]
     # Threads go to the batches, unless there is only one.
-    fits = list((map if len(batches) > 1 else thread_map)(fit, kernels if kernel is None else [kernel]))
+    fits += (map if len(batches) > 1 else thread_map)(lambda start: fit(start, settled)[0], kernels)
     return Prior.average(fits, np.ones(len(fits)))
+
+
+def _doubting(prior: Prior) -> Prior:
+    """With sources that are mostly error."""
+    components = [each.times(_DOUBTED_ERROR) if each.source != FIELD else each for each in prior.components]
+    gains = np.where(np.isin(np.arange(prior.gains.size), prior.biased), _DOUBTED_GAIN, prior.gains)
+    return replace(prior, components=tuple(components), gains=gains)
 
 
 def _default_kernels(scaling: Scaling, n_cells: int) -> tuple[list[Kernel], float]:
