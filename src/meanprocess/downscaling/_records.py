@@ -24,19 +24,17 @@ from meanprocess.downscaling.model import (
 from meanprocess.downscaling.tiling import gather
 from meanprocess.errors import InputError, warn
 
-# A cell is a sliver if it has under this share of what a typical cell has of its own units.
-_SLIVER = 0.6
-
 
 def with_records(problem: Problem) -> Problem:
     """Give every row its past, and turn the values of a model that runs free into those that they stand for."""
-    runs = list(problem.runs)
+    runs = [run for run in problem.runs if run.source]
     if problem.record is not None:
         observed, means = _past_means(problem)
-        if runs and not runs[0].source:
-            run = _settled(problem, runs.pop(0), observed, means)
-            runs = [run, *runs] if run else runs
-            problem = replace(problem, said=np.nan * problem.said[:1]) if run else problem
+        for run in problem.runs:
+            if not run.source and _runs_free(run, problem.said, means[observed.source == 0]):
+                problem = replace(problem, scenes=[*map(_nested, problem.scenes)], said=np.nan * problem.said[:1])
+                observed, means = _past_means(problem)
+                runs.insert(0, _beside_history(run, observed, means))
         problem = _with_past(problem, observed, means)
     for run in runs:
         problem = _mapped(problem, run)
@@ -81,19 +79,41 @@ def _with_past(problem: Problem, observed: Observations, means: Array) -> Proble
     return replace(problem, scenes=scenes, sources=sources, record=scenes[0].record)
 
 
-def _settled(problem: Problem, run: Run, observed: Observations, means: Array) -> Run | None:
-    """The first map's run with the cells' record, if it runs free."""
-    first = observed.source == 0
-    record = run.record.holding(means[first])
-    if not run.stated:
-        pairs, enough = follows(problem.said, record), min(record.n_years, run.reference.n_years) >= FEWEST_YEARS
-        if pairs is None:
-            reference = run.reference.holding(run.reference.values[0])
-            pairs = np.isfinite(problem.said).any() or not (enough and climates_differ(reference, record))
-        if pairs or not enough:
-            return None
+def _runs_free(run: Run, said: Array, means: Array) -> bool:
+    """`said` is what the first map said on the past dates, and `means` what was true in its cells."""
+    record = run.record.holding(means)
+    if run.stated:
+        return True
+    if min(record.n_years, run.reference.n_years) < FEWEST_YEARS:
+        return False
+    if (pairs := follows(said, record)) is not None:
+        return not pairs
+    return not np.isfinite(said).any() and climates_differ(run.reference.holding(run.reference.values[0]), record)
+
+
+def _nested(scene: Scene) -> Scene:
+    """Each cell is mapped by itself, so two that shared a unit could disagree about it: one dry, and one wet.
+
+    So a cell stands for the units that it has most of.
+    """
+    domain, observed = scene.domain.nested(), scene.observations
+    first, survey = (observed.source == 0)[:, None], domain.survey
+    empty = first & (survey.mass == 0)[:, None]
+    observed = replace(
+        observed,
+        values=np.where(empty, np.nan, observed.values),
+        exact=observed.exact & ~empty,
+        extent=np.where(first, survey.mass[:, None], observed.extent),
+        centres=np.where(first, survey.centres, observed.centres),
+    )
+    return scene._replace(domain=domain, observations=observed)
+
+
+def _beside_history(run: Run, observed: Observations, means: Array) -> Run:
+    """With the cells' means of the past fields as its record."""
     truth = pasts(replace(observed, past=np.nan * observed.past), means)[1]
-    return run._replace(record=record.holding(truth[first]).take(np.isfinite(means).any(axis=0)))
+    dates = np.flatnonzero(np.isfinite(means).any(axis=0))
+    return run._replace(record=run.record.holding(truth[observed.source == 0]).take(dates))
 
 
 def _mapped(problem: Problem, run: Run) -> Problem:
@@ -139,16 +159,11 @@ def _floor(bounds: tuple[float, float], record: Array, values: Array) -> float |
 
 
 def _observing(scene: Scene, rows: Indices, values: Array) -> Observations:
-    """A mapped value is the mean of its cell's units, even if the cell sticks out of the map.
-
-    But slivers that share their few units with others cannot each have a value of their own.
-    """
-    observed, survey = scene.observations, scene.domain.survey
+    """A mapped value is the mean of its cell's units, even if the cell sticks out of the map."""
+    observed = scene.observations
     found, exact, slack = observed.values.copy(), observed.exact.copy(), observed.slack.copy()
     found[rows] = np.where(np.isfinite(found[rows]), values[:, scene.slices], np.nan)
-    if (cells := rows[(survey.mass[rows] > 0) & (observed.nugget[rows] == 0)]).size:
-        own = survey.shared.diagonal()[cells] / survey.mass[cells]
-        slack[cells] = (1 - own / (_SLIVER * np.median(own))).clip(min=0) ** 2
-        certain = (observed.variance[cells] == 0) | np.isinf(observed.variance[cells])
-        exact[cells] = np.isfinite(found[cells]) & certain & (slack[cells] == 0)[:, None]
+    cells = rows[observed.nugget[rows] == 0]
+    exact[cells] = np.isfinite(found[cells]) & ((observed.variance[cells] == 0) | np.isinf(observed.variance[cells]))
+    slack[cells] = 0
     return replace(observed, values=found, exact=exact, slack=slack)

@@ -109,6 +109,7 @@ class Reader:
     """From windows of stored values to units in cells. It holds no pixels, so it is cheap to send to a worker.
 
     `n_stations` rows with no units follow the `sources`' cells. `stretch` turns the model's pixels into this map's.
+    If `nested`, each unit lies wholly in the cell of the first source that has most of it.
     """
 
     support: Support
@@ -121,6 +122,7 @@ class Reader:
     role: str
     surface: Surface | None = None
     stretch: float = 1.0
+    nested: bool = False
 
     @cached_property
     def anchors(self) -> Array:
@@ -144,6 +146,9 @@ class Reader:
 
     def shares(self, window: Window) -> Matrix:
         parts = [cells.overlap.shares(window) for cells in self.sources]
+        if self.nested:
+            entries = self._strongest_claims(parts[0])
+            parts[0] = sparse.csr_array((np.ones(entries[0].size), entries), parts[0].shape)
         if len(parts) == 1 and not self.n_stations:
             return parts[0]
         return sparse.vstack([*parts, sparse.csr_array((self.n_stations, parts[0].shape[1]))], format="csr")
@@ -201,14 +206,19 @@ class Reader:
             names = listing(self.support.names(index[bad][:1000]))
             raise InputError(f"{what} at {names}. Correct that, or mark it as missing.")
 
+    def _strongest_claims(self, shares: Matrix) -> tuple[Indices, Indices]:
+        """Pairs of a cell and a unit: one for each unit that lies in any."""
+        entries, (rank, precedence) = sparse.coo_array(shares), self._claims
+        claim, best = rank[entries.row] + entries.data * precedence[entries.row], np.zeros(shares.shape[1])
+        np.maximum.at(best, entries.col, claim)
+        winning = claim == best[entries.col]
+        return entries.row[winning], entries.col[winning]
+
     def homes(self, shares: Matrix, places: Array, counts: Mask) -> Indices:
         """The cell with most of each unit, or the nearest; −1 if it is not predicted, and −2 if it does not count."""
         entries, home = sparse.coo_array(shares), np.full(len(places), -1)
-        rank, precedence = self._claims
-        claim, best = rank[entries.row] + entries.data * precedence[entries.row], np.zeros(len(places))
-        np.maximum.at(best, entries.col, claim)
-        winning = claim == best[entries.col]
-        home[entries.col[winning]] = entries.row[winning]
+        cells, units = self._strongest_claims(entries)
+        home[units] = cells
         if not self.extrapolate:
             invites = np.array([*(cells.invites for cells in self.sources), False])[self.source[entries.row]]
             home[np.bincount(entries.col[invites], minlength=home.size) == 0] = -1
@@ -300,6 +310,9 @@ class MapDomain:
     @property
     def n_past_dates(self) -> int:
         return 0 if self.fine.past is None else len(self.fine.past)
+
+    def nested(self) -> MapDomain:
+        return MapDomain.of(replace(self.reader, nested=True), self.fine)
 
     def with_surface(self, surface: Surface | None) -> MapDomain:
         return replace(self, reader=replace(self.reader, surface=surface))

@@ -83,6 +83,9 @@ def _past_patterns(model: Model) -> list[Component]:
 def learn_prior(model: Model, batches: Sequence[Batch], kernel: Kernel | None) -> Prior:
     """Fit each of the default kernels, or the user's, beside the other components, and average the fits."""
     kernels, spread = _default_kernels(model.scaling, sum(len(batch.rows.at) for batch in batches))
+    if model.history and model.history.scale:
+        # The past shows how rough the field is inside cells, so there is no doubt about that to average over.
+        kernels = kernels[:1]
     others = [*_past_patterns(model), *_errors(model.sources, model.scaling)]
     batches = [batch for batch in batches if batch.groups]
 

@@ -71,6 +71,9 @@ class Domain(Protocol):
     def reading(self, cells: Indices, features: Sequence[Feature], past: bool, needed: Mask) -> Reading:
         """The units that lie or are at home in the `needed` of these cells, which are numbered by place here."""
 
+    def nested(self) -> Domain:
+        """The same, with each unit wholly in the cell of the first source that has most of it."""
+
 
 @dataclass(frozen=True, eq=False)
 class InMemory:
@@ -92,6 +95,10 @@ class InMemory:
 
     def reading(self, cells: Indices, features: Sequence[Feature], past: bool, needed: Mask) -> Reading:
         return Reading(self._read, (cells, features))
+
+    def nested(self) -> InMemory:
+        """A table's rows each lie in one bag."""
+        return self
 
     def _read(self, plan: tuple[Indices, Sequence[Feature]], _: None) -> Units:
         units, groups = self.units.within(plan[0]), dict(zip(self.columns.features, self.columns.groups, strict=True))
