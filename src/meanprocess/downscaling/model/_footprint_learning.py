@@ -26,8 +26,10 @@ from meanprocess.linalg import DenseFactor
 
 # The widths that are tried first, in cells.
 WIDTHS = (0.0, 0.3, 0.5, 0.75, 1.0, 1.4)
-# Log Bayes factors: the hint that is worth a closer look, the evidence that is decisive, and that of a direct effect.
-_HINT, _DECISIVE, _DIRECT = 2.0, 15.0, 5.0
+# Log Bayes factors. A search costs as much as a small map, so it needs a hint, and then promise at the least width.
+_HINT, _PROMISE = 2.0, 5.0
+# The evidence that is decisive for a footprint, and that which shows a covariate's direct effect.
+_DECISIVE, _DIRECT = 15.0, 5.0
 # Up to this many fine units of blur can be the fine sensor's own, and belong to the field.
 _SENSOR_BLUR = 1.5
 # The screening model is not the truth, so its evidence for one width over another counts for this share.
@@ -58,7 +60,7 @@ class Screen:
     def __init__(self, footprint: Footprint, values: Array, unseen: Array, n_position: int, spacing: float) -> None:
         self._footprint, self._values, self._unseen = footprint, values[footprint.rows], unseen[footprint.rows]
         self._filled = footprint.parts.mass.ravel() > 0
-        means = footprint.parts.means.reshape(self._filled.size, -1)[self._filled]
+        means = footprint.parts.points[self._filled]
         self._places = (means[:, :n_position] - means[0, :n_position]) / (CELLS_PER_UNIT * spacing)
         everywhere = np.ones((1, len(means)))
         departures = means[:, n_position:] - cell_means(everywhere, means[:, n_position:])
@@ -87,12 +89,20 @@ class Screen:
         ratios = -np.log1p(-explained.clip(max=1 - 1e-9)) @ (whole.sum(axis=0) - 1).clip(min=0) / 2
         return np.asarray(ratios * min(1, _SLICES_WORTH / y.shape[1]))
 
-    @cached_property
-    def _kernels(self) -> list[Array]:
-        return [inner(each, Embeddings(self._places)) for each in _RESIDUALS]
-
     def _residuals_at(self, width: float) -> list[Array]:
-        return [self._weights(width) @ each @ self._weights(width).T for each in self._kernels]
+        used = self._weights(width).any(axis=0)
+        return [inner(each, Embeddings(self._places[used], self._weights(width)[:, used])) for each in _RESIDUALS]
+
+    @cached_property
+    def _slices(self) -> list[tuple[Indices, Array]]:
+        """Sets of rows, each with the slices that see just those and vary there, about their means."""
+        seen, found = np.isfinite(self._values), []
+        for own in alike_columns(seen):
+            rows = np.flatnonzero(seen[:, own[0]])
+            y = self._values[np.ix_(rows, own)]
+            if (varied := (y != y[:1]).any(axis=0)).any():
+                found.append((rows, y[:, varied] - y[:, varied].mean(axis=0)))
+        return found
 
     def fit(self, covariates: Indices, blurs: Sequence[float], width: float) -> tuple[float, Array]:
         """The log evidence, with the covariates seen at each of the `blurs` and the residual at this `width`.
@@ -103,27 +113,21 @@ class Screen:
         varying = x @ x.T * inner(_SLOPES, Embeddings(self._weights(0.0) @ self._places))
         errors = np.eye(len(x)), np.diag(self._unseen**2)
         grams = np.array([*errors, varying, *self._residuals(width), *(np.outer(each, each) for each in x.T)])
-        variances, seen = np.append([1e-3, 1e-2, 0.1], np.full(len(grams) - 3, 0.3)), np.isfinite(self._values)
-        groups = [(np.flatnonzero(seen[:, own[0]]), own) for own in alike_columns(seen)]
+        variances = np.append([1e-3, 1e-2, 0.1], np.full(len(grams) - 3, 0.3))
+        groups = [(y, grams[:, rows][:, :, rows].reshape(len(grams), -1)) for rows, y in self._slices]
         for _ in range(_STEPS):
-            covariance = np.tensordot(variances, grams, 1) + _LEAST_ERROR * errors[0] + _LEVEL
-            evidence, found, expected = 0.0, np.zeros_like(covariance), np.zeros_like(covariance)
-            for rows, own in groups:
-                y, block = self._values[np.ix_(rows, own)], np.ix_(rows, rows)
-                y = y[:, y.max(axis=0, initial=-np.inf) > y.min(axis=0, initial=np.inf)]
-                if not y.size:
-                    continue
-                y, factor = y - y.mean(axis=0), DenseFactor(covariance[block])
-                alpha = factor.solve(y)
+            evidence, found, expected = 0.0, np.zeros(variances.size), np.zeros(variances.size)
+            for y, flat in groups:
+                factor = DenseFactor((variances @ flat).reshape(len(y), -1) + _LEAST_ERROR * np.eye(len(y)) + _LEVEL)
+                alpha = factor.inverse @ y
                 amplitude = np.mean(alpha * y, axis=0)
-                evidence -= np.sum(rows.size * np.log(amplitude) + factor.logdet) / 2
-                found[block] += alpha / amplitude @ alpha.T
-                expected[block] += y.shape[1] * factor.inverse
+                evidence -= np.sum(len(y) * np.log(amplitude) + factor.logdet) / 2
+                found += flat @ (alpha / amplitude @ alpha.T).ravel()
+                expected += y.shape[1] * (flat @ factor.inverse.ravel())
             # The evidence is stationary where αᵀGα = tr S⁻¹G for each Gram matrix G (MacKay 1992).
-            above, below = (np.tensordot(grams, each, 2).clip(min=0) + 1e-9 for each in (found, expected))
-            variances = variances * above / below
+            variances = variances * (found.clip(min=0) + 1e-9) / (expected.clip(min=0) + 1e-9)
             variances /= variances.sum()
-        return evidence * min(1, _SLICES_WORTH / seen.shape[1]), variances[:2]
+        return evidence * min(1, _SLICES_WORTH / self._values.shape[1]), variances[:2]
 
 
 class _Screening:
@@ -164,6 +168,8 @@ def learned_width(screens: Sequence[Screen], side: float) -> Width:
     screening = _Screening(screens, WIDTHS)
     if screening.hints.max() < screening.hints[0] + _HINT:
         return Width()
+    if screening.evidence((WIDTHS[1],), WIDTHS[1]) < screening.evidence((0.0,), 0.0) + _PROMISE:
+        return Width()
     best, mean, std = screening.posterior()
 
     def evidence(*blurs: float) -> float:
@@ -173,7 +179,7 @@ def learned_width(screens: Sequence[Screen], side: float) -> Width:
     blurred = evidence(best)
     if blurred < evidence(0.0) + _DECISIVE:
         return Width()
-    if best * side < _SENSOR_BLUR and screening.evidence((best,), best) < screening.evidence((best,), 0.0) + _DECISIVE:
+    if best * side <= _SENSOR_BLUR and screening.evidence((best,), best) < screening.evidence((best,), 0.0) + _DECISIVE:
         return Width()
     # A covariate that acts directly, and through its surroundings too, looks like a narrower blur of it.
     if any(evidence(0.0, wider) > blurred + _DIRECT for wider in WIDTHS if best < wider < 2.5 * best):
