@@ -58,6 +58,11 @@ def with_footprints(problem: Problem, fitted: Sequence[Source] | None = None) ->
         # A source's past shows all that it sees.
         own = {} if source.corrected else _own_covariates(problem, scene, grid, source.name)
         width = _width(problem, scene, grid, source) if fitted is None else _fitted_width(fitted[number], grid)
+        if own and (fitted is None or tuple(own) != tuple(fitted[number].covariates)):
+            warn(
+                f"{source.name!r} comes with its own {listing(own)}, so the map is corrected to the fine map's, and "
+                "does not keep the cells' means. To keep them, leave that out of coarse."
+            )
         if width.mean or own:
             grids[number] = _with_bridges(problem, scene, replace(grid, footprint=width.mean, covariates=own))
             sources[number] = source._replace(

@@ -68,8 +68,8 @@ def is_unit(text: str) -> bool:
     return _quantity(text) is not None
 
 
-def conversion(given: str, wanted: str) -> Conversion | None:
-    """None if either is unknown, or they measure different things. A mass of water is a depth, by its density.
+def conversion(given: str, wanted: str, *, of_water: bool = True) -> Conversion | None:
+    """None if either is unknown, or they measure different things. A mass `of_water` is a depth, by its density.
 
     >>> round(conversion("kg m-2 s-1", "mm/day").scale)
     86400
@@ -88,7 +88,7 @@ def conversion(given: str, wanted: str) -> Conversion | None:
         return Conversion(_rounded((far - zero) / 2**20 / other.magnitude), _rounded(zero / other.magnitude))
     ratio, water = one.to_base_units() / other.to_base_units(), registry("1000.0 kg / m**3")
     for time in (0, 1, -1):
-        for density in (0, 1, -1):
+        for density in (0, 1, -1) if of_water else (0,):
             scale = ratio * registry("1.0 s") ** time * water**density
             # A concentration in kg/m³ is no share of water.
             if scale.dimensionless and not (density and (one.dimensionless or other.dimensionless)):

@@ -63,6 +63,7 @@ class Saved:
             "noise": _recorded(options.noise, listed),
             "bias": _recorded(options.bias, True),
             "footprint": footprints if listed else next(iter(footprints), 0.0),
+            "own_covariates": sorted({name for source in model.sources for name in source.covariates}),
             "mediator": _recorded(data.mediator),
             "extrapolate": bool(options.extrapolate),
             "method": model.method,

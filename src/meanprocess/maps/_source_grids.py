@@ -75,7 +75,8 @@ def _conversion(given: str, wanted: str) -> Conversion | None:
         return Conversion()
     if is_unit(wanted) and (found := conversion(given, wanted)) and not found.time:
         return found
-    potential, height = conversion(given, "m2 s-2"), conversion("m", wanted if is_unit(wanted) else "m")
+    potential = conversion(given, "m2 s-2", of_water=False)
+    height = conversion("m", wanted if is_unit(wanted) else "m", of_water=False)
     if potential and height and not (potential.time or height.time):
         return Conversion(potential.scale / _GRAVITY * height.scale)
     return None if is_unit(wanted) else Conversion()

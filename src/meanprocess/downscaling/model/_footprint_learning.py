@@ -26,8 +26,8 @@ from meanprocess.linalg import DenseFactor
 
 # The widths that are tried first, in cells.
 WIDTHS = (0.0, 0.3, 0.5, 0.75, 1.0, 1.4)
-# Log Bayes factors. A search costs as much as a small map, so it needs a hint, and then promise at the least width.
-_HINT, _PROMISE = 2.0, 5.0
+# Log Bayes factors. A search costs as much as a small map, so a hint against it, or too little promise, rules it out.
+_HINT, _PROMISE = 2.0, 7.0
 # The evidence that is decisive for a footprint, and that which shows a covariate's direct effect.
 _DECISIVE, _DIRECT = 15.0, 5.0
 # Up to this many fine units of blur can be the fine sensor's own, and belong to the field.
@@ -140,6 +140,13 @@ class _Screening:
     def evidence(self, blurs: tuple[float, ...], width: float) -> float:
         return sum(evidence for evidence, _ in self._fits(blurs, width))
 
+    def promising(self) -> bool:
+        """Whether the covariates do better blurred: a little, as by regridding, or by a cell, as in a model."""
+        if self.hints[0] > self.hints[1:].max() + _HINT:
+            return False
+        trials = (min(WIDTHS[1 + self.hints[1:].argmax()], 0.5), 1.0)
+        return any(self.evidence((blur,), 0.0) > self.evidence((0.0,), 0.0) + _PROMISE for blur in trials)
+
     def edge(self, width: float) -> float:
         inside, at_edges = np.mean([errors for _, errors in self._fits((width,), width)], axis=0)
         return float(at_edges / (inside + _SMALL_ERROR))
@@ -166,9 +173,7 @@ def given_width(screens: Sequence[Screen], width: float) -> Width:
 def learned_width(screens: Sequence[Screen], side: float) -> Width:
     """Zero, unless the evidence is decisive. A cell is about `side` fine units across."""
     screening = _Screening(screens, WIDTHS)
-    if screening.hints.max() < screening.hints[0] + _HINT:
-        return Width()
-    if screening.evidence((WIDTHS[1],), WIDTHS[1]) < screening.evidence((0.0,), 0.0) + _PROMISE:
+    if not screening.promising():
         return Width()
     best, mean, std = screening.posterior()
 
