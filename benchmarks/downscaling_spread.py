@@ -17,9 +17,9 @@ from meanprocess.downscaling.model import Points
 
 # Each is tried alone, with the other constants as they are.
 CHOICES = {
-    "wide_prior": (1.0, 3.0, 10.0),
+    "wide_prior": (3.0, 10.0, 30.0),
     "narrow_prior": (0.5, 1.5, 4.0),
-    "lasting_prior": (1.5, 4.0, 12.0),
+    "lasting_prior": (4.0, 12.0, 30.0),
     "reach": (3.0, 10.0, 30.0),
     "flat": (0.3, 0.38, 0.5),
     "onset": (0.25, 0.5, 1.0),

@@ -76,7 +76,7 @@ def test_the_memories_evidence_has_its_gradient(rows, finite_differences):
     rng = np.random.default_rng(2)
     row, step = np.nonzero(rng.random((12, DAYS.size)) < 0.5)
     grams = np.array([dense(COMPONENTS[each].gram(rows))[np.ix_(row, row)] for each in (0, 3)])
-    block = Block(grams, step, DAYS, rng.normal(size=row.size), np.full(row.size, 0.01), np.ones(row.size))
+    block = Block(grams, step, DAYS, rng.normal(size=row.size), 0.01 * np.eye(row.size), *np.ones((2, row.size)))
 
     def evidence(theta):
         return block.evidence(np.exp(theta[:8]).reshape(2, 4), Memory(np.exp(theta[8]), 1.0, np.exp(theta[9])))

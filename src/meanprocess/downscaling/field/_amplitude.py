@@ -45,9 +45,9 @@ class Constants(NamedTuple):
     wide: float = 3.0
     narrow: float = 1.06
     close: float = 0.53
-    wide_prior: float = 3.0
+    wide_prior: float = 10.0
     narrow_prior: float = 1.5
-    lasting_prior: float = 4.0
+    lasting_prior: float = 12.0
     steps: float = 20.0
     reach: float = 10.0
     flat: float = 0.38

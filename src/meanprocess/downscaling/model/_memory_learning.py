@@ -23,7 +23,7 @@ _OFFSETS, _FAR_STEPS = np.array([0, 1, 2, 3, 5, 8, 9, 12, 16, 17, 24, 25, 33, 48
 _BLOCK_VALUES, _MOST_BLOCK_ROWS = 300, 100
 # More blocks are used where the memories shape the map, and not only its draws.
 _BLOCKS, _BLOCKS_WITH_GAPS = 4, 8
-_POOLINGS = (0.0, 0.5, 1.0)
+_POOLINGS, _FREE_LEVEL = (0.0, 0.5, 1.0), 10.0
 # The shares that are expected before any data are seen, and the prior standard deviations in logs: of each share and
 # time scale, and of a component's whole variance.
 _USUAL_SHARES, _SPREAD, _TOTAL_SPREAD = np.array([0.3, 0.25, 0.05, 0.4]), 1.5, 0.8
@@ -34,7 +34,7 @@ _LEAST_SHARES = np.array([0.02, 0.04, 0.06, 0.0])
 class Block(NamedTuple):
     """Some `values`, each at one `step` of the `days`, with a Gram matrix for each set of components.
 
-    They were divided by a `scale`.
+    `known` is the rest of their covariance. They were divided by a `scale`, in whose estimate each had a `share`.
     """
 
     grams: Array
@@ -43,18 +43,23 @@ class Block(NamedTuple):
     values: Array
     known: Array
     scale: Array
+    share: Array
 
     def evidence(self, variances: Array, memory: Memory) -> tuple[float, Array, Array]:
         """The log evidence, and its gradients in the log `variances` of shape (n_sets, 4) and the log time scales."""
         correlations, pairs = memory.correlations(self.days), np.ix_(self.step, self.step)
         by_set = np.tensordot(variances, correlations, 1)
         covariance = sum(gram * each[pairs] for gram, each in zip(self.grams, by_set, strict=True))
-        evidence, _, slope = normal_evidence(DenseFactor(covariance + np.diag(self.known)), self.values[:, None], 1)
+        evidence, _, slope = normal_evidence(DenseFactor(covariance + self.known), self.values[:, None], 1)
         at_step = np.eye(self.days.size)[self.step]
         terms = (at_step.T @ (self.grams * slope) @ at_step)[:, None] * correlations * variances[..., None, None]
         lag = np.abs(self.days[:, None] - self.days)
         by_time = [np.sum(terms[:, 1] * lag) / memory.persistence, np.sum(terms[:, 2] * lag) / memory.coherence]
         return evidence, terms.sum(axis=(2, 3)), np.array(by_time)
+
+    def score(self, variances: Array, memory: Memory, pooling: float) -> float:
+        """The log evidence of the unscaled values, less Akaike's one for each scale that was fitted to them."""
+        return float(self.evidence(variances, memory)[0] - np.log(self.scale).sum() - (1 - pooling) * self.share.sum())
 
 
 def learn_memories(
@@ -69,7 +74,8 @@ def learn_memories(
     rows = Rows.joined([rows for rows, _ in patches]).take(first)
 
     def blocks_of(residuals: Residuals) -> list[Block]:
-        return _blocks(prior, rows, residuals.take(numbers), _BLOCKS_WITH_GAPS if gaps else _BLOCKS)
+        counts = np.isfinite(residuals.standard).sum(axis=0)
+        return _blocks(prior, rows, residuals.take(numbers), counts, _BLOCKS_WITH_GAPS if gaps else _BLOCKS)
 
     model, blocks = replace(model, levels=_levels(residuals.level, timeline)), blocks_of(residuals)
     if not blocks:
@@ -79,9 +85,7 @@ def learn_memories(
     # What lasts may grow with each step's scale, as in rain, or not, as in temperature.
     choices = {pooling: blocks_of(pooled(pooling)) for pooling in _POOLINGS}
     middle = _fit(choices[0.5], timeline)
-    pooling = max(
-        choices, key=lambda key: sum(each.evidence(*middle)[0] - np.log(each.scale).sum() for each in choices[key])
-    )
+    pooling = max(choices, key=lambda key: sum(block.score(*middle, key) for block in choices[key]))
     learned = middle if pooling == 0.5 else _fit(choices[pooling], timeline)
     return replace(model, prior=_with_memory(prior, *learned, rescaled=True), pooling=pooling)
 
@@ -143,8 +147,8 @@ def _some_rows(rows: Rows, count: int, place: float, close: bool) -> Indices:
     return np.unique(np.concatenate([by_source[-1][lead], *beside]))
 
 
-def _blocks(prior: Prior, rows: Rows, residuals: Residuals, count: int) -> list[Block]:
-    """Fine detail lasts longer than broad patterns do, so half of the blocks show each."""
+def _blocks(prior: Prior, rows: Rows, residuals: Residuals, counts: Indices, count: int) -> list[Block]:
+    """Fine detail lasts longer than broad patterns do, so half of the blocks show each. `counts` are by step."""
     sets, blocks = _sets(prior), []
     for number in range(count):
         steps = _steps(residuals, (number + 0.5) / count)
@@ -157,8 +161,10 @@ def _blocks(prior: Prior, rows: Rows, residuals: Residuals, count: int) -> list[
         pairs = chosen[row], steps[step]
         grams = np.tensordot(np.eye(sets.max() + 1)[sets].T, prior.grams(rows.take(chosen)), 1)[:, row[:, None], row]
         values = residuals.standard[pairs] - prior.offsets[rows.source[chosen[row]]]
-        known = residuals.variance[pairs] + LEAST_VARIANCE
-        block = Block(grams, step, residuals.timeline.days[steps], values, known, residuals.scale[pairs[1]])
+        # Each step's level was taken out, so what its values have in common says nothing of the memories.
+        known = np.diag(residuals.variance[pairs] + LEAST_VARIANCE) + _FREE_LEVEL * (step[:, None] == step)
+        days, scale = residuals.timeline.days[steps], residuals.scale[pairs[1]]
+        block = Block(grams, step, days, values, known, scale, 1 / counts[pairs[1]])
         blocks += [block] * bool(row.size)
     return blocks
 
@@ -188,8 +194,7 @@ def _levels(level: Array, timeline: Timeline) -> Levels | None:
     variance = float(np.mean(anomalies[longest] ** 2))
     steps = longest[np.union1d(np.arange(min(longest.size, 100)), evenly(longest.size, 50))]
     values, ones = anomalies[steps] / np.sqrt(variance or 1.0), np.ones(steps.size)
-    block = Block(
-        np.ones((1, steps.size, steps.size)), np.arange(steps.size), timeline.days[steps], values, 0 * ones, ones
-    )
+    gram = np.ones((1, steps.size, steps.size))
+    block = Block(gram, np.arange(steps.size), timeline.days[steps], values, 0 * gram[0], ones, ones)
     (variances,), memory = _fit([block], timeline)
     return Levels(memory, _as_shares(variances, np.ones(4)), variance * float(variances.sum()))
