@@ -25,6 +25,7 @@ CHOICES = {
     "onset": (0.25, 0.5, 1.0),
     "power": (0.3, 0.4, 0.5),
     "degrees": (4.0, 5.0, 7.0),
+    "degrees_prior": (100.0, 300.0, 1000.0),
 }
 TILES, PIXELS = 16, 120
 

@@ -36,8 +36,8 @@ class Constants(NamedTuple):
     flat, onset, power
         Inside a cell, a is multiplied by `flat` (1 + r / `onset`)^`power`, where r is the variance of the mean's
         detail over that of its error.
-    degrees, degrees_a_row
-        Student's t has the first, and the second for each residual in the narrow window, as they are correlated.
+    degrees, degrees_prior
+        Those of Student's t before the residuals' own tails are seen, and how many residuals that belief counts as.
     unsupported
         Where a unit has no support, it may miss its estimate by this many times the spread of the values.
     """
@@ -53,12 +53,13 @@ class Constants(NamedTuple):
     flat: float = 0.38
     onset: float = 0.5
     power: float = 0.4
-    degrees: float = 4.0
-    degrees_a_row: float = 0.3
+    degrees: float = 5.0
+    degrees_prior: float = 300.0
     unsupported: float = 2.0
 
 
 SPREAD = Constants()
+_LEAST_DEGREES = 4
 
 
 class Neighbourhood(NamedTuple):
@@ -81,6 +82,14 @@ class Neighbourhood(NamedTuple):
         near = _window(self.distances(self.places), SPREAD.wide)
         amplitude = _updated(1.0, SPREAD.wide_prior, near @ (errors.weights * errors.squares), near @ errors.weights)
         return np.broadcast_to(amplitude, errors.weights.shape)
+
+    def inverse_degrees(self, squares: Array, weights: Array) -> Array:
+        """1 / ν by row. Geary's ratio (mean |e|)² / mean e² is 2 / π for a normal e, and about 0.48 / ν less for t."""
+        near = _window(self.distances(self.places), SPREAD.wide)
+        count, first, second = (near @ np.sum(weights * squares**power, axis=1) for power in (0, 0.5, 1))
+        shown = (2 / np.pi - first**2 / (count * second + 1e-300)) / 0.48 * (second > 0)
+        inverse = _updated(1 / SPREAD.degrees, SPREAD.degrees_prior, count * shown, count)
+        return np.broadcast_to(inverse.clip(1e-3, 1 / _LEAST_DEGREES), len(squares))
 
 
 def _window(distances: Array, width: float) -> Array:
@@ -113,13 +122,15 @@ class Amplitude:
     def __init__(self, near: Neighbourhood, errors: LeaveOneOut, wanted: Indices, texture: Texture | None) -> None:
         self._near, (squares, weights, precision) = near, errors
         prior = near.wide_amplitude(errors)
+        inverse_degrees = near.inverse_degrees(squares, weights)
         if squares.shape[1] > 1:
             narrow, relative = _window(near.distances(near.places), SPREAD.narrow), weights * squares / prior
             worth = min(1, SPREAD.steps / squares.shape[1])
             others = [worth * narrow @ (each.sum(axis=1, keepdims=True) - each) for each in (relative, weights)]
             prior = prior * _updated(1.0, SPREAD.lasting_prior, *others)
         self._by_row = np.hstack([each[:, wanted] for each in (prior, weights * squares, weights)]).astype(np.float32)
-        self._precision = (np.sum(weights * precision, axis=1) / weights.sum(axis=1).clip(min=1e-3)).astype(np.float32)
+        precision = np.sum(weights * precision, axis=1) / weights.sum(axis=1).clip(min=1e-3)
+        self._of_all_slices = np.column_stack([np.ones(len(squares)), precision, inverse_degrees]).astype(np.float32)
         self._texture = texture and np.hstack([(texture.seen * each)[:, wanted] for each in texture]).astype(np.float32)
 
     def __call__(self, x: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
@@ -127,15 +138,15 @@ class Amplitude:
         distances = self._near.distances(x)
         narrow = _window(distances, SPREAD.narrow)
         prior, squares, weights = np.hsplit(narrow @ self._by_row, 3)
-        total = narrow.sum(axis=1, keepdims=True)
+        total, precision, inverse_degrees = np.hsplit(narrow @ self._of_all_slices, 3)
+        degrees = total / inverse_degrees
         amplitude = _updated(prior / total, SPREAD.narrow_prior, squares, weights)
-        beyond = (variance * (narrow @ self._precision[:, None] / total) / SPREAD.reach) ** 2
+        beyond = (variance * (precision / total) / SPREAD.reach) ** 2
         variance = variance * (amplitude + beyond) / (1 + beyond)
         if self._texture is not None:
-            variance *= _roughness(
-                Texture(*np.hsplit(_window(distances, SPREAD.close) @ self._texture, 4)), mean, variance
-            )
-        degrees = SPREAD.degrees + SPREAD.degrees_a_row * weights.clip(max=50)
+            sums = Texture(*np.hsplit(_window(distances, SPREAD.close) @ self._texture, 4))
+            # A field whose residuals are normal is equally rough everywhere.
+            variance *= _roughness(sums, mean, variance) ** (SPREAD.degrees / degrees).clip(max=1)
         return variance * degrees / (degrees - 2), np.broadcast_to(degrees, variance.shape)
 
 
