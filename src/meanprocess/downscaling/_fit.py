@@ -37,6 +37,7 @@ from meanprocess.downscaling.model import (
     learn_history,
     learn_link,
     learn_memories,
+    learn_pooling,
     learn_prior,
     learn_warps,
     past_batches,
@@ -248,7 +249,12 @@ def _in_space(model: Model, problem: Problem, kernel: Kernel | None) -> tuple[Mo
     """Learn the components as if each slice stood alone. Also give what they were learned on."""
     patches, record, observed = _patches(model, problem, model.columns), problem.record, problem.scenes[0].observations
     if record:
-        model = replace(model, history=learn_history(record, observed, patches))
+        history = learn_history(record, observed, patches)
+        model = replace(model, history=history)
+        if record.weather and history.scale:
+            pooling, usual_scale = learn_pooling(record, history, patches)
+            sources = [each._replace(typical=each.ratio * usual_scale**2) for each in model.sources]
+            model = replace(model, pooling=pooling, sources=sources)
         by_scene = {n: _residuals(model, problem, problem.scenes[n]) for n in {patch.scene for patch in patches}}
         patches = [patch._replace(residuals=by_scene[patch.scene].take(patch.rows)) for patch in patches]
     if problem.columns.position and not (kernel or model.poisson or record or problem.scenes[0].mediator):
@@ -258,7 +264,7 @@ def _in_space(model: Model, problem: Problem, kernel: Kernel | None) -> tuple[Mo
     if record and record.weather and model.history and model.history.scale:
         # The past shows the field at its finest, and the slices are needed only for the sources' errors.
         erring = any(source.learned for source in model.sources)
-        evidence = past_batches(model, patches, batches) + batches * erring
+        evidence = past_batches(model, patches, batches, usual_scale) + batches * erring
     prior = (
         average_risks(model, patches, batches) if model.poisson and not kernel else learn_prior(model, evidence, kernel)
     )

@@ -277,7 +277,7 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         grids={number: grid for number, grid in enumerate(grids) if grid},
         floor=floor,
         members=np.pad(members.number, (0, periods.used.size if periods else 0)),
-        said=said[0] if said else np.empty((1, 0, 0)),
+        said=said[0] if said else np.empty((1, 0, past.steps.size if past else 0)),
         runs=runs,
     )
     guided = attrs if maps and attrs is not maps[0].attrs else None

@@ -48,6 +48,7 @@ from meanprocess.downscaling.model._patches import (
     batches_of,
     crowding,
     learn_history,
+    learn_pooling,
     past_batches,
     rows_of,
 )
@@ -123,6 +124,7 @@ __all__ = [
     "learn_history",
     "learn_link",
     "learn_memories",
+    "learn_pooling",
     "learn_prior",
     "learn_warps",
     "learned_width",

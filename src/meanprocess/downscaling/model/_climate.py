@@ -153,16 +153,30 @@ def _neighbourhoods(places: Array) -> list[tuple[Indices, Indices]]:
     return found
 
 
-class _SeasonMapping:
-    """From the `reference` to the `record`, both of shape (n_rows, n_steps). If `relative`, both are above a floor."""
+class _Window(NamedTuple):
+    """`values` of shape (n_rows, n_steps), and the weight that the window has at each step."""
 
-    def __init__(self, reference: Array, record: Array, groups: list[tuple[Indices, Indices]], relative: bool) -> None:
-        self._relative, self._steps = relative, reference
-        self._reference, self._record = np.sort(reference), np.sort(record)
-        self._wetness = np.nansum(mean_of_known(reference)) / (np.nansum(mean_of_known(record)) or 1.0)
-        order = _order(reference)
-        given = self._scores(_placed(_quantiles(self._record, _levels(reference)) + 0 * self._reference, order))
-        self._mixing = self._transport(given, self._scores(record), groups)
+    values: Array
+    weights: Array
+
+    @property
+    def mean(self) -> Array:
+        total = np.isfinite(self.values) @ self.weights
+        return np.asarray(np.nan_to_num(self.values) @ self.weights / np.where(total > 0, total, np.nan))[:, None]
+
+
+class _SeasonMapping:
+    """From the `reference` to the `record`. If `relative`, both are amounts above a floor."""
+
+    def __init__(
+        self, reference: _Window, record: _Window, groups: list[tuple[Indices, Indices]], relative: bool
+    ) -> None:
+        self._relative, self._steps, self._means = relative, reference.values, (record.mean, reference.mean)
+        self._reference, self._record = np.sort(reference.values), np.sort(record.values)
+        self._wetness = np.nansum(reference.mean) / (np.nansum(record.mean) or 1.0)
+        mapped = _quantiles(self._record, _levels(reference.values)) + 0 * self._reference
+        given = self._scores(_placed(mapped, _order(reference.values)))
+        self._mixing = self._transport(given, self._scores(record.values), groups)
 
     def _scores(self, values: Array) -> Array:
         """Standardised. A root keeps a few storms from deciding how rain goes together."""
@@ -190,22 +204,27 @@ class _SeasonMapping:
         offset = np.maximum(self._wetness * record / _MOST_GAIN - reference, trace) + 1e-300
         return np.asarray(record * (values + offset) / (reference + offset))
 
-    def __call__(self, values: Array) -> Array:
-        count, lent = values.shape[1], evenly(self._steps.shape[1], max(_FEWEST_STEPS - values.shape[1], 0))
-        values = np.hstack([values, self._steps[:, lent]])
+    def __call__(self, run: _Window) -> Array:
+        count = run.weights.size
+        lent = evenly(self._steps.shape[1], max(_FEWEST_STEPS - count, 0))
+        run = _Window(np.hstack([run.values, self._steps[:, lent]]), np.append(run.weights, np.ones(lent.size)))
+        found = run._replace(values=self._by_quantile(run.values))
+        # Ratios of quantiles do not keep the ratio of the means, and steps that swap ranks differ in weight.
+        wanted = self._changed(*self._means, run.mean)
+        if self._relative:
+            return np.asarray(found.values * (wanted / found.mean.clip(min=1e-300)).clip(0.5, 2))[:, :count]
+        return np.asarray(found.values + wanted - found.mean)[:, :count]
+
+    def _by_quantile(self, values: Array) -> Array:
         order, levels = _order(values), _levels(values)
         ordered = np.take_along_axis(values, order, 1)
         record, reference = _quantiles(self._record, levels) + 0 * ordered, _quantiles(self._reference, levels)
         found = np.sort(self._changed(record, reference, ordered, _TRACE * mean_of_known(self._reference)))
-        if self._relative:
-            # Ratios of quantiles do not keep the ratio of the means.
-            wanted = self._changed(*(mean_of_known(each) for each in (self._record, self._reference, values)))
-            found *= (wanted / mean_of_known(found).clip(min=1e-300)).clip(0.5, 2)
         scores = self._scores(_placed(record, order))
         mixed = np.take_along_axis(self._mixing @ np.nan_to_num(scores) + 0 * scores, order, 1)
         # Mixing settles only which step has which rank, so each row keeps its distribution.
         reordered = np.take_along_axis(order, np.argsort(mixed.astype(np.float32), axis=1, kind="stable"), 1)
-        return _placed(found, reordered)[:, :count]
+        return _placed(found, reordered)
 
 
 class Mapping:
@@ -229,19 +248,24 @@ class Mapping:
                 f"coarse has steps in or beside month {season + 1} of the year, but it and the record do not both have "
                 "that season in the record's years, so it cannot be corrected. Select the seasons that both have."
             )
-        reference, record = (self._above(each.at_hour(hour).values) for each in samples)
+        samples = [each.at_hour(hour) for each in samples]
+        reference, record = (
+            _Window(self._above(each.values), season_weights(each.years)[:, season]) for each in samples
+        )
         return _SeasonMapping(reference, record, self._groups, self._floor is not None)
 
     def __call__(self, run: Sample) -> Array:
         """What one series of the model stands for. Each step blends two seasons' mappings, in two windows of years."""
         found, seasons = np.zeros(run.values.shape), season_weights(run.years)
-        periods = (run.years - self._middle) / _PERIOD
-        for hour, season in {(run.hours[step], season) for step, season in zip(*np.nonzero(seasons), strict=True)}:
+        periods, touched = (run.years - self._middle) / _PERIOD, np.nonzero(seasons)
+        for hour, season in np.unique([run.hours[touched[0]], touched[1]], axis=1).T:
             mapping, own = self._of_season(season, hour), seasons[:, season] * (run.hours == hour)
             for period in range(int(np.floor(periods.min())), int(np.ceil(periods.max())) + 1):
                 weights = own * _weights(periods - period)
                 if (steps := np.flatnonzero(weights)).size:
-                    found[:, steps] += weights[steps] * mapping(self._above(run.values[:, steps]))
+                    found[:, steps] += weights[steps] * mapping(
+                        _Window(self._above(run.values[:, steps]), weights[steps])
+                    )
         return found + (self._floor or 0.0)
 
     def error(self, start: float) -> MappingError:

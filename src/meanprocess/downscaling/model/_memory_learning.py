@@ -66,7 +66,7 @@ def learn_memories(
     model: Model, patches: Sequence[tuple[Rows, Indices]], pooled: Callable[[float], Residuals]
 ) -> Model:
     """A patch is some rows and their numbers. `pooled` gives all the residuals, for a `Model.pooling`."""
-    residuals, prior = pooled(0.0), model.prior
+    residuals, prior = pooled(model.pooling), model.prior
     seen, timeline = np.isfinite(residuals.standard[:, residuals.scale > 0]), residuals.timeline
     gaps = model.poisson or bool((seen != seen[:, :1]).any() or np.isnan(residuals.level).any())
 

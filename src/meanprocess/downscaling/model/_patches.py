@@ -26,6 +26,9 @@ _MOST_SLICES = 24
 _SLICES_WORTH, _VALUES_WORTH, _DATES_WORTH = 3, 1200, 6
 # The past is cut into so many runs of dates, each held out in turn; and so many units of a patch are predicted.
 _FOLDS, _UNITS_HELD_OUT = 4, 110
+# Held-out dates that see the same rows share a factorisation, so many of those cost little.
+_MOST_DATES, _MOST_CLOUDY_DATES = 120, 8
+_POOLINGS = np.linspace(0, 1, 5)
 _SEASONAL_VARIANCES = (0.0, 0.1, 2.0)
 
 
@@ -108,7 +111,7 @@ def _with_a_past(units: Units, count: int) -> Indices:
 def _fold(record: Record, number: int) -> tuple[Mask, Indices]:
     """The dates that are kept, and some of the run that is held out."""
     held = np.array_split(np.arange(len(record.before)), _FOLDS)[-1 - number % _FOLDS]
-    return ~np.isin(np.arange(len(record.before)), held), held[evenly(held.size, _MOST_SLICES)]
+    return ~np.isin(np.arange(len(record.before)), held), held[evenly(held.size, _MOST_DATES)]
 
 
 def learn_history(record: Record, observed: Observations, patches: Sequence[Patch]) -> History:
@@ -140,7 +143,35 @@ def learn_history(record: Record, observed: Observations, patches: Sequence[Patc
     return history._replace(lasting=float(lasting), passing=float(passing))
 
 
-def past_batches(model: Model, patches: Sequence[Patch], batches: Sequence[Batch]) -> list[Batch]:
+def learn_pooling(record: Record, history: History, patches: Sequence[Patch]) -> tuple[float, float]:
+    """How far a date's errors are of the usual size, and not of its own scale; and the usual scale.
+
+    On a wet day all errors are large, but a reanalysis may miss a calm day's warmth by as much as a stormy day's.
+    A ridge regression of some units on the rows, leaving out each date in turn, stands for the process.
+    """
+    scale = _date_scales(record.split(record.sample, history)[1][:, 1:] * np.sqrt(len(record.before)), 1.0)
+    squares = np.zeros(scale.size)
+    for units, residuals, *_ in patches:
+        observed, some = residuals.observations, _with_a_past(units, _UNITS_HELD_OUT)
+        own = filled(units.past[some], observed.past_truth[units.home[some]]) - observed.past[units.home[some]]
+        own -= own.mean(axis=1, keepdims=True)
+        basis, sizes, _ = np.linalg.svd(record.split(observed.past, history)[1][:, 1:].T, full_matrices=False)
+        kept = sizes**2 / (sizes**2 + 0.1 * np.mean(sizes**2) + 1e-300)
+        squares += np.sum(((own - own @ basis * kept @ basis.T) / (1 - basis**2 @ kept)) ** 2, axis=0)
+
+    def deviance(pooling: float) -> float:
+        variance = scale ** (2 - 2 * pooling)
+        return float(np.mean(np.log(variance)) + np.log(np.mean(squares / variance)))
+
+    return float(min(_POOLINGS, key=deviance)) if squares.any() else 0.0, history.scale * float(np.median(scale))
+
+
+def _date_scales(departures: Array, usual: float) -> Array:
+    """As in a slice, but a few rows cannot show a date's scale."""
+    return np.asarray(np.sqrt((np.sum(departures**2, axis=0) + usual**2) / (len(departures) + 1)))
+
+
+def past_batches(model: Model, patches: Sequence[Patch], batches: Sequence[Batch], usual_scale: float) -> list[Batch]:
     """Each patch on past dates, with patterns from the other dates, and with some of its units as further rows.
 
     These show the field inside the cells, which the slices do not.
@@ -153,11 +184,12 @@ def past_batches(model: Model, patches: Sequence[Patch], batches: Sequence[Batch
         sample = record.sample
         rows, past, seen = _past_rows(model, units, residuals.observations, rows)
         kept, held = _fold(record, number)
+        if len(alike_columns(seen[:, held])) > _MOST_CLOUDY_DATES:
+            held = held[evenly(held.size, _MOST_CLOUDY_DATES)]
         fold = record.held_out(kept, held)
         usual, patterns = fold.split(past[:, kept], history)
         departures = sample[:, held] - record.level[held] - fold.split(sample[:, kept], history)[0]
-        # As in a slice, but a few rows cannot show a date's scale.
-        scale = np.sqrt((np.sum(departures**2, axis=0) + history.scale**2) / (len(sample) + 1))
+        scale = _date_scales(departures, history.scale) ** (1 - model.pooling) * usual_scale**model.pooling
         values = np.where(seen[:, held], (past[:, held] - record.level[held] - usual) / scale, np.nan)
         found.append(Batch(rows._replace(past=patterns), _groups(values, np.zeros(values.shape), _DATES_WORTH)))
     return found
