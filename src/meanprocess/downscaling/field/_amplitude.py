@@ -77,10 +77,10 @@ class Neighbourhood(NamedTuple):
         right = np.column_stack([rows, np.ones(len(rows)), np.sum(rows**2, axis=1)]) / self.widths[:, None] ** 2
         return np.asarray(left @ right.T, np.float32)
 
-    def wide_amplitude(self, errors: LeaveOneOut) -> Array:
+    def wide_amplitude(self, errors: LeaveOneOut, prior: Array | float = 1.0) -> Array:
         """The first update, by row and slice."""
         near = _window(self.distances(self.places), SPREAD.wide)
-        amplitude = _updated(1.0, SPREAD.wide_prior, near @ (errors.weights * errors.squares), near @ errors.weights)
+        amplitude = _updated(prior, SPREAD.wide_prior, near @ (errors.weights * errors.squares), near @ errors.weights)
         return np.broadcast_to(amplitude, errors.weights.shape)
 
     def inverse_degrees(self, squares: Array, weights: Array) -> Array:
@@ -121,8 +121,9 @@ class Amplitude:
 
     def __init__(self, near: Neighbourhood, errors: LeaveOneOut, wanted: Indices, texture: Texture | None) -> None:
         self._near, (squares, weights, precision) = near, errors
-        prior = near.wide_amplitude(errors)
         inverse_degrees = near.inverse_degrees(squares, weights)
+        # With a₀ = (ν − 2) / ν, residuals that say nothing leave the process's own variance.
+        prior = near.wide_amplitude(errors, 1 - 2 * inverse_degrees[:, None])
         if squares.shape[1] > 1:
             narrow, relative = _window(near.distances(near.places), SPREAD.narrow), weights * squares / prior
             worth = min(1, SPREAD.steps / squares.shape[1])
