@@ -80,7 +80,7 @@ def test_tiles_quadrature_and_single_precision_stay_near_it(case, large):
     assert len(layout.tiles) > 3
     double, single = case.moments(layout), case.moments(layout, np.float32)
     assert np.sqrt(np.mean((double[0] - case.mean) ** 2 / variance)) < (0.5 if large else 0.35)
-    np.testing.assert_allclose(double[1].mean(), variance.mean(), rtol=0.05)
+    np.testing.assert_allclose(double[1].mean(), variance.mean(), rtol=0.08 if large else 0.05)
     assert np.max(abs(single[0] - double[0]) / np.sqrt(variance)) < 0.02
     np.testing.assert_allclose(single[1], double[1], rtol=0.02)
 

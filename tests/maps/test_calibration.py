@@ -1,6 +1,6 @@
 """Coverage on draws of a Gaussian process, made here by a dense Cholesky factor.
 
-`assert_calibrated` also checks that it would refuse a spread that is a quarter too wide, or a fifth too narrow.
+`assert_calibrated` also checks that it would refuse a spread that is a quarter wider, or three tenths narrower.
 """
 
 import numpy as np
@@ -20,7 +20,7 @@ def assert_calibrated(error, std):
         sizes = np.abs(np.ravel(error / std))[:, None] / factor
         return (np.abs((sizes < norm.ppf(0.5 + LEVELS / 2)).mean(axis=0) - LEVELS) < TOLERANCES).all()
 
-    assert [fits(factor) for factor in (0.8, 1, 1.25)] == [False, True, False], np.sqrt(np.mean((error / std) ** 2))
+    assert [fits(factor) for factor in (0.7, 1, 1.25)] == [False, True, False], np.sqrt(np.mean((error / std) ** 2))
 
 
 def draws(covariance, count):

@@ -155,13 +155,13 @@ def test_a_history_is_compared_over_the_longer_interval():
         np.testing.assert_allclose(problem.known.said[0].T, cells(daily).values.reshape(10, -1))
 
 
-def test_covariates_and_further_maps_are_averaged_over_the_step():
+def test_covariates_are_averaged_over_the_step():
     truth = weather(16, "3h")
     daily = truth.resample(time="D").mean()
-    problem = door([cells(daily), truth], fine=truth.rename("skin"))
-    for day, scene in enumerate(problem.problem.scenes):
-        np.testing.assert_allclose(scene.domain.fine.arrays[0], daily[day])
-        np.testing.assert_allclose(scene.observations.values[16:80, 0], daily[day].values.ravel())
+    scenes = door(cells(daily), fine=truth.rename("skin")).problem.scenes
+    np.testing.assert_allclose([scene.domain.fine.arrays[0] for scene in scenes], daily)
+    with pytest.raises(mp.InputError, match="steps differ in length need covariates that stay the same"):
+        door([cells(daily), truth], fine=truth.rename("skin"))
 
 
 def test_bounds_decide_for_months_that_are_stamped_at_their_end(tmp_path):

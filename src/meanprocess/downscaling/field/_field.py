@@ -37,8 +37,8 @@ class Estimate:
     """Student's t behind a link, of shape (n_units, n_slices), and joint draws of it along one more axis.
 
     `free_std` is the spread before a link's bend narrows it. `biases` has one for each biased source, along a last
-    axis. `samples` is a root of the correlation between units, where bounds or counts need one. A link's moments are
-    taken under the normal law with the same variance.
+    axis. `samples` is a root of the correlation between units, where bounds or counts need one. Behind a bounded
+    link, t gives way to the normal law with the same variance.
     """
 
     link: Link

@@ -57,6 +57,9 @@ class TileField:
         (mean, variance), degrees = self.posterior.moments(points), np.array(np.inf)
         if self._amplitude:
             variance, degrees = self._amplitude(points.x, mean, variance)
+        if self.model.link.bounded:
+            # A link's moments are those of a normal f, so its quantiles and draws must be too.
+            degrees = np.array(np.inf)
         residuals, biased = self.residuals, self.model.prior.biased
         biases = np.empty((*mean.shape, biased.size))
         for number, source in enumerate(biased):

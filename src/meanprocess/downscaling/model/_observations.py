@@ -25,6 +25,8 @@ class Source(NamedTuple):
     is `ratio` times theirs. `typical` is the variance in a usual slice. Beside a model that runs free, its values
     are `mapped`: they are what the model's stand for.
 
+    Behind a link g, it reads the mean of g(f), unless it is `linearised` and reads g of the mean of f.
+
     One on a grid may have a `footprint`, with the spread and `edge_error` of a `Width`, and `covariates` of its own.
     """
 
@@ -43,6 +45,7 @@ class Source(NamedTuple):
     edge_error: float = 0.0
     covariates: Sequence[str] = ()
     mapped: bool = False
+    linearised: bool = False
 
 
 @dataclass(frozen=True, eq=False)

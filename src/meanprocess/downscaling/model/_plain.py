@@ -110,6 +110,7 @@ def _completed(model: Model, plain: dict[str, Any]) -> Model:
 def _from_first_format(model: Model, plain: dict[str, Any]) -> Model:
     """It held a mixture of processes with no memory, which are averaged as new fits are."""
     past, fits = plain["history"], []
+    model = replace(model, sources=[source._replace(linearised=source.biased) for source in model.sources])
     for member in plain["members"]:
         landmarks = np.array(member["inducing_points"]) if "inducing_points" in member else None
         structure = Structure(from_plain(member["kernel"]), landmarks=landmarks)

@@ -117,7 +117,7 @@ class TilePosterior:
         solution = Solution(solver, known, solver.solve(values))
         if not model.link.bounded or model.published:
             return solution
-        true = np.array([not source.corrected for source in model.sources])[self.rows.source]
+        true = np.array([not (source.corrected or source.linearised) for source in model.sources])[self.rows.source]
         return bounded(solution, values, residuals, model.link, true, self._inside)
 
     def _gram(self, component: Component) -> Array:
