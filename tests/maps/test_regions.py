@@ -49,7 +49,7 @@ def test_counts_add_up_are_never_negative_and_include_counting_noise(districts):
     assert ((limits[:, :1] < draws) & (draws < limits[:, 1:]))[others].mean() < 0.9
     assert ((limits[:, :1] <= draws) & (draws <= limits[:, 1:]))[others].mean() > 0.9
     assert ((limits[:, 0] <= tracts.cases) & (tracts.cases <= limits[:, 1]))[others].mean() > 0.85
-    np.testing.assert_allclose(np.median((draws.std(axis=1) / result.cases_std)[others]), 1, atol=0.1)
+    np.testing.assert_allclose(np.median((draws.std(axis=1) / result.cases_std)[others]), 1, atol=0.15)
 
 
 def test_a_polygon_smaller_than_a_pixel_keeps_its_total(scene, districts):

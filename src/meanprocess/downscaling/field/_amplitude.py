@@ -33,9 +33,9 @@ class Constants(NamedTuple):
         How many independent residuals a row's whole record counts as, at most.
     reach
         Residuals show a only at their own scale. It tends to one where the variance is this many times theirs.
-    flat, onset, power
-        Inside a cell, a is multiplied by `flat` (1 + r / `onset`)^`power`, where r is the variance of the mean's
-        detail over that of its error.
+    flat, onset, ceiling, power
+        Inside a cell, a variance v is multiplied by `flat` (1 + d / (`onset` v + `ceiling` d̄))^`power`, where d is the
+        variance of the mean's detail, and d̄ is the mean of that in the wide window.
     degrees, degrees_prior
         Those of Student's t before the residuals' own tails are seen, and how many residuals that belief counts as.
     unsupported
@@ -50,9 +50,10 @@ class Constants(NamedTuple):
     lasting_prior: float = 12.0
     steps: float = 20.0
     reach: float = 10.0
-    flat: float = 0.38
-    onset: float = 0.5
-    power: float = 0.4
+    flat: float = 0.3
+    onset: float = 0.3
+    ceiling: float = 0.1
+    power: float = 0.6
     degrees: float = 5.0
     degrees_prior: float = 300.0
     unsupported: float = 2.0
@@ -132,7 +133,12 @@ class Amplitude:
         self._by_row = np.hstack([each[:, wanted] for each in (prior, weights * squares, weights)]).astype(np.float32)
         precision = np.sum(weights * precision, axis=1) / weights.sum(axis=1).clip(min=1e-3)
         self._of_all_slices = np.column_stack([np.ones(len(squares)), precision, inverse_degrees]).astype(np.float32)
-        self._texture = texture and np.hstack([(texture.seen * each)[:, wanted] for each in texture]).astype(np.float32)
+        self._texture = None
+        if texture:
+            wide = _window(near.distances(near.places), SPREAD.wide)
+            usual_detail = wide @ (texture.seen * texture.detail) / (wide @ texture.seen).clip(min=1e-30)
+            by_row = [(texture.seen * each)[:, wanted] for each in (*texture, usual_detail)]
+            self._texture = np.hstack(by_row).astype(np.float32)
 
     def __call__(self, x: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
         """The variance of Student's t, a ν / (ν − 2) times the process's, and its degrees of freedom ν."""
@@ -143,19 +149,21 @@ class Amplitude:
         degrees = total / inverse_degrees
         amplitude = _updated(prior / total, SPREAD.narrow_prior, squares, weights)
         beyond = (variance * (precision / total) / SPREAD.reach) ** 2
-        variance = variance * (amplitude + beyond) / (1 + beyond)
+        variance = variance * (amplitude + beyond) / (1 + beyond) * (degrees / (degrees - 2))
         if self._texture is not None:
-            sums = Texture(*np.hsplit(_window(distances, SPREAD.close) @ self._texture, 4))
+            *sums, usual_detail = np.hsplit(_window(distances, SPREAD.close) @ self._texture, 5)
             # A field whose residuals are normal is equally rough everywhere.
-            variance *= _roughness(sums, mean, variance) ** (SPREAD.degrees / degrees).clip(max=1)
-        return variance * degrees / (degrees - 2), np.broadcast_to(degrees, variance.shape)
+            strength = (SPREAD.degrees / degrees).clip(max=1)
+            variance *= _roughness(Texture(*sums), usual_detail, mean, variance) ** strength
+        return variance, np.broadcast_to(degrees, variance.shape)
 
 
-def _roughness(sums: Texture, mean: Array, variance: Array) -> Array:
+def _roughness(sums: Texture, usual_detail: Array, mean: Array, variance: Array) -> Array:
     """Real fields are rough where their covariates are. That holds only inside a cell whose mean is known."""
     total = sums.seen + 1e-6
     detail = sums.detail / total + ((mean * sums.seen - sums.values) / total) ** 2
-    factor = SPREAD.flat * (1 + (detail / (SPREAD.onset * variance + 1e-300)).clip(max=1e3)) ** SPREAD.power
+    measure = SPREAD.onset * variance + SPREAD.ceiling * usual_detail / total + 1e-300
+    factor = SPREAD.flat * (1 + (detail / measure).clip(max=100)) ** SPREAD.power
     return np.asarray(1 + sums.several / (sums.seen + 1e-3) * (factor - 1))
 
 

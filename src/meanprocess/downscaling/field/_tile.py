@@ -48,8 +48,8 @@ class TileField:
         self._amplitude: Amplitude | None = None
         if not (model.published or model.poisson):
             seen, texture = np.isfinite(residuals.standard), None
-            if model.textured:
-                several = residuals.observations.exact & (rows.crowding < 1)[:, None]
+            several = residuals.observations.exact & (rows.crowding < 1)[:, None]
+            if model.textured and several.any():
                 texture = Texture(seen, several, self.posterior.detail(), np.nan_to_num(residuals.standard))
             self._amplitude = Amplitude(near, self.posterior.leave_one_out(), question.wanted, texture)
 
