@@ -150,7 +150,7 @@ def test_rain_has_dry_pixels_in_wet_cells_and_no_square_edges(scene):
         assert steps[5::6].mean() < 1.25 * np.delete(steps, np.s_[5::6]).mean()
 
 
-def test_one_wild_cell_is_named_and_stays_in_its_place(scene):
+def test_one_outlying_cell_is_named_and_stays_in_its_place(scene):
     hills = scene((24, 24))
     coarse = hills.coarse
     coarse[0, 0] = 1e7

@@ -126,14 +126,26 @@ def test_gaps_far_sites_and_other_units(network):
         model.condition(coarse, hills.height, stations=gauges.assign(tas=gauges.tas / 25.4))
 
 
-@pytest.mark.parametrize(("slip", "where"), [(8, r"at station 10 \(time 2020-01-02\)"), (9999, "in rows 40")])
-def test_one_wild_reading_is_named_and_spoils_nothing(network, slip, where):
+@pytest.mark.parametrize("slip", [8, 9999])
+def test_an_outlier_is_named_and_moves_only_its_own_pixel(network, slip):
     hills, _, _, coarse, gauges, model = network
-    wild = gauges.assign(tas=gauges.tas + slip * (gauges.index == 40))
-    with pytest.warns(mp.MeanprocessWarning, match=f"{wild.tas[40]:.7g}'? {where}.*far from") as caught:
-        result = mp.downscale(coarse, hills.height, stations=wild)
+    odd = gauges.assign(tas=gauges.tas + slip * (gauges.index == 40))
+    where = r"at station 10 \(time 2020-01-02\)"
+    with pytest.warns(mp.MeanprocessWarning, match=f"{odd.tas[40]:.7g} {where}.*far from") as caught:
+        result = mp.downscale(coarse, hills.height, stations=odd)
     assert len(caught) == 1
-    assert abs(result.tas - model.predict().tas).max() < 0.35
+    change, pixel = result.tas - model.predict().tas, dict(odd.loc[40, ["time", "lat", "lon"]])
+    assert 0.8 * slip < change.loc[pixel] < slip
+    change.loc[pixel] = 0
+    assert abs(change).max() < 0.35
+
+
+def test_a_code_for_a_missing_reading_is_named_and_left_out(network):
+    hills, _, _, coarse, gauges, model = network
+    coded = gauges.assign(tas=gauges.tas.mask(gauges.index == 40, -9999))
+    with pytest.warns(mp.MeanprocessWarning, match="-9999'? in rows 40.*left out"):
+        result = model.condition(coarse, hills.height, stations=coded).predict()
+    xr.testing.assert_allclose(result, model.condition(coarse, hills.height, stations=gauges.drop(40)).predict())
 
 
 def test_a_useless_product_gets_no_weight(network):

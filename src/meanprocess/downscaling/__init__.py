@@ -14,6 +14,7 @@ from meanprocess.downscaling._options import (
 from meanprocess.downscaling._problem import Problem, Scene
 from meanprocess.downscaling._validation import one_scale_up, scores
 from meanprocess.downscaling.field import (
+    AtPlaces,
     AtSites,
     Explanation,
     OverRegions,
@@ -23,10 +24,12 @@ from meanprocess.downscaling.field import (
     bias_suffixes,
     contradictions,
     feature_sets,
+    left_out,
     sums_over,
 )
 from meanprocess.downscaling.model import (
     FEWEST_YEARS,
+    SPREAD_OF,
     Columns,
     Feature,
     Model,
@@ -45,8 +48,9 @@ from meanprocess.downscaling.model import (
     model_from_plain,
     nearby_means,
     nearest_of,
+    outlying_values,
     plain_model,
-    wild_values,
+    same_places,
     with_outliers_named,
 )
 from meanprocess.downscaling.tables import Downscaler, read_table_problem
@@ -56,6 +60,8 @@ __all__ = [
     "FEWEST_YEARS",
     "MOST_CLASSES",
     "MOST_UNITS_IN_VIEW",
+    "SPREAD_OF",
+    "AtPlaces",
     "AtSites",
     "Columns",
     "Downscaler",
@@ -96,17 +102,19 @@ __all__ = [
     "fit",
     "follows",
     "is_learned",
+    "left_out",
     "model_from_plain",
     "nearby_means",
     "nearest_of",
     "one_scale_up",
+    "outlying_values",
     "plain_model",
     "read_table_problem",
+    "same_places",
     "scores",
     "sharing",
     "spacing",
     "sums_over",
     "warn_of_shift",
-    "wild_values",
     "with_outliers_named",
 ]

@@ -18,6 +18,7 @@ from meanprocess.downscaling._records import with_records
 from meanprocess.downscaling._source_grids import lapse_offsets, with_footprints, with_parts
 from meanprocess.downscaling.field import MOST_EXACT_BAGS, WholeField
 from meanprocess.downscaling.model import (
+    SPREAD_OF,
     Batch,
     Columns,
     History,
@@ -44,7 +45,9 @@ from meanprocess.downscaling.model import (
     selected,
     standardised,
     standardised_counts,
+    with_guess_errors,
     with_own_effect,
+    with_spreads,
 )
 from meanprocess.downscaling.tiling import PATCH_CELLS, PATCHES, Reading, choose_patches, compute
 from meanprocess.embeddings import choose_landmarks
@@ -72,6 +75,7 @@ def fit(
     if kernel is None and problem.columns.features and not problem.scenes[0].mediator:
         read = partial(_patches, model, problem)
         model = _with_columns(model, selected(read, problem.columns, problem.spacing, problem.smoothable))
+    model = _with_columns(model, with_spreads(model.columns, problem.guessed))
     progress(0.3)
     model, placed = _with_points(model, problem)
     learned, patches, batches = _in_space(model, placed, kernel)
@@ -84,6 +88,7 @@ def fit(
     learned = _in_time(learned, problem, patches, batches)
     if not (learned.poisson or kernel):
         learned = replace(learned, prior=with_own_effect(learned, batches))
+    learned = replace(learned, prior=with_guess_errors(learned, batches, problem.guessed))
     return _fields(_with_landmarks(learned, problem.scenes[0]), problem)
 
 
@@ -148,6 +153,12 @@ def _unlearned(problem: Problem, method: str) -> Model:
         for name in problem.scenes[0].domain.survey.ranges
         if (spans := [s.domain.survey.ranges[name] for s in problem.scenes if name in s.domain.survey.ranges])
     }
+    for name in problem.guessed:
+        # A map that was made from stations is smoother than they are, and it is they that are learned from.
+        assert problem.stations
+        ends = np.append(problem.stations.covariates[name], ranges.get(name, ()))
+        ranges[name] = float(np.nanmin(ends)), float(np.nanmax(ends))
+        ranges.pop(name + SPREAD_OF, None)
     nothing = np.empty(0)
     scaling = Scaling(problem.columns, nothing, nothing, nothing)
     model = Model(

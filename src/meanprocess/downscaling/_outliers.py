@@ -11,7 +11,7 @@ from meanprocess._threads import thread_map
 from meanprocess._types import Mask
 from meanprocess.downscaling._problem import Problem, Scene
 from meanprocess.downscaling.field import Field
-from meanprocess.downscaling.model import FRESH, Model, Patterns, Residuals, wild_values
+from meanprocess.downscaling.model import FRESH, Model, Patterns, Residuals, outlying_values
 from meanprocess.downscaling.tiling import tiled
 from meanprocess.errors import warn
 from meanprocess.process import Link
@@ -30,7 +30,7 @@ def with_outlying_readings(model: Model, problem: Problem, residuals_of: Callabl
         observed, first = scene.observations, len(scene.observations) - len(problem.stations.places)
         rows = first + np.flatnonzero(observed.seen[first:])
         outlying = np.zeros(observed.values.shape, bool)
-        outlying[rows] = wild_values(observed.values[rows])
+        outlying[rows] = outlying_values(observed.values[rows])
         # The worst reading inflates its slice's scale, and so may hide the next.
         for _ in range(_ROUNDS * (rows.size >= _FEWEST_STATIONS)):
             calm = replace(observed, variance=np.where(outlying, np.inf, observed.variance))

@@ -66,6 +66,8 @@ class Problem:
         Whether the scenes differ only in their weights, so that each can learn from the others' values.
     grids
         By number, the sources that may see more than their plain cells.
+    guessed
+        For each covariate that was mapped from stations, the length over which its errors are alike.
     floor
         The value that the quantity may prove to have a long tail above, or NaN if its link is not to be learned.
     members, said
@@ -88,6 +90,7 @@ class Problem:
     steady: bool = False
     grids: dict[int, SourceGrid] = field(default_factory=dict)
     floor: float = np.nan
+    guessed: dict[str, float] = field(default_factory=dict)
     members: Indices = field(default_factory=lambda: np.empty(0, np.intp))
     said: Array = field(default_factory=lambda: np.empty((1, 0, 0)))
     runs: tuple[Run, ...] = ()
@@ -145,6 +148,8 @@ def with_stations(
         points[own] = np.concatenate([part[2].points for _, part in parts])[best]
         own_pasts[own] = np.concatenate([part[2].past for _, part in parts])[best]
         unit[first + own] = np.concatenate([part[2].index for _, part in parts])[best]
+    if sites.pointwise:
+        unit[first:] = sites.index
     points[:, :n_position] = sites.places
     points = sites.with_own_covariates(np.arange(len(points)), points, columns)
     # A station without its covariates may differ from the field as much as neighbours do from each other.
@@ -161,7 +166,8 @@ def with_sound_covariates(problem: Problem) -> Problem:
         return problem
     carried = with_stations(replace(problem, stations=replace(sites, covariates={})), scene, columns).carried
     assert carried
-    sound, ranges = dict(sites.covariates), scene.domain.survey.ranges
+    sound = dict(sites.covariates)
+    ranges = {name: ends for name, ends in scene.domain.survey.ranges.items() if name not in problem.guessed}
     for (name, *_), group in zip(columns.features, columns.groups, strict=True):
         if name not in sound or name not in ranges:
             continue

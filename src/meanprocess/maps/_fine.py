@@ -56,11 +56,19 @@ class Layer(NamedTuple):
         return np.where(np.isnan(values), np.nan, values == codes[:, None, None])
 
 
+class Vicinity(NamedTuple):
+    """The `centre` of some stations' positions, and the `radius` that holds them all."""
+
+    centre: Array
+    radius: float
+
+
 @dataclass(frozen=True, eq=False)
 class Fine:
     """`arrays` has one for each of `layers`, and then one for `weights`. Their last two axes are the support's.
 
     `past` has the past fields, if there are any, along its first. `panel` places the rows of a table that has a time.
+    With a `vicinity`, the units are only places at which a map of stations alone is wanted, and it goes on beyond them.
     """
 
     support: Support
@@ -71,6 +79,7 @@ class Fine:
     role: str
     past: xr.DataArray | None = None
     panel: Panel | None = None
+    vicinity: Vicinity | None = None
 
     @property
     def lazy(self) -> bool:
@@ -96,11 +105,11 @@ def read_fine(
 ) -> Fine:
     """A label that is among the `known` keeps those classes, in that order."""
     known = known or {}
-    chosen = None if covariates is None else _names(covariates)
+    chosen = None if covariates is None else option_names(covariates)
     if is_regions(source):
-        return _from_regions(source, chosen, _names(labels), weights, role, known)
+        return _from_regions(source, chosen, option_names(labels), weights, role, known)
     variables = _gathered(source, role)
-    for name in [*(chosen or []), *_names(labels), *([weights] if isinstance(weights, str) else [])]:
+    for name in [*(chosen or []), *option_names(labels), *([weights] if isinstance(weights, str) else [])]:
         if name not in variables:
             raise unknown("variable", name, variables, role)
     head = source[0] if isinstance(source, list | tuple) else source
@@ -110,7 +119,7 @@ def read_fine(
     frame, layers, arrays = first.frame, [], []
     for name in sorted(variables) if chosen is None else chosen:
         data = variables[name].data
-        labelled = name in _names(labels) or data.dtype.kind not in "biuf" or "flag_values" in data.attrs
+        labelled = name in option_names(labels) or data.dtype.kind not in "biuf" or "flag_values" in data.attrs
         data, classes = _coded(data, name, role, known) if labelled else (data, None)
         variable = Variable(data, variables[name].frame)
         if shares := bool(classes and _pixel_area(variable.frame) < 0.9 * _pixel_area(frame)):
@@ -129,13 +138,20 @@ def read_fine(
 
 def read_again(source: Any, known: Mapping[str, list[Any] | None], weights: Any, role: str) -> Fine:
     """The covariates that a model was fitted to, on another map."""
-    offered = list(source.columns) if is_regions(source) else list(_gathered(source, role))
+    offered = names_in(source, role)
     if lacking := [name for name in known if name not in offered]:
         raise InputError(
             f"{role} lacks the covariates {listing(lacking)}, which the model was fitted with; it has "
             f"{listing(offered)}. Add them, or rename them."
         )
     return read_fine(source, list(known), [name for name in known if known[name] is not None], weights, role, known)
+
+
+def names_in(source: Any, role: str, *, steady: bool = False) -> list[str]:
+    """The columns or variables, or only those that do not change from slice to slice."""
+    if is_regions(source):
+        return list(source.columns)
+    return [name for name, each in _gathered(source, role).items() if not steady or each.data.ndim == 2]
 
 
 def _pixel_area(frame: Frame) -> float:
@@ -154,7 +170,7 @@ def read_mediator(given: Any, coarse: Any) -> Fine:
     return read_fine(given, None, (), None, "mediator")
 
 
-def _names(given: Sequence[str] | str) -> list[str]:
+def option_names(given: Sequence[str] | str) -> list[str]:
     return [given] if isinstance(given, str) else sorted(set(given), key=str)
 
 

@@ -31,16 +31,18 @@ from meanprocess.downscaling import (
     fit,
     warn_of_shift,
 )
-from meanprocess.errors import InputError, warn
+from meanprocess.errors import InputError, listing, warn
 from meanprocess.io import station_table
 from meanprocess.kernels import Kernel
 from meanprocess.maps import _saved
 from meanprocess.maps._aggregate import aggregate_field
+from meanprocess.maps._cokriging import Guides, check_steady, mapping, only_at_stations, own_problem
 from meanprocess.maps._domain import MapDomain
 from meanprocess.maps._fine import Fine
 from meanprocess.maps._points import own_covariates
-from meanprocess.maps._problem import Data, MapProblem, Options, Unstated, read_problem
+from meanprocess.maps._problem import Data, Known, MapProblem, Options, Unstated, read_problem
 from meanprocess.maps._result import Canvas, build_result, joined
+from meanprocess.maps._samples import as_places, prepared
 from meanprocess.maps._sites import read_at
 
 if TYPE_CHECKING:
@@ -126,7 +128,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
     def fit(
         self,
         coarse: Any,
-        fine: Any,
+        fine: Any = None,
         *,
         stations: Any = None,
         history: Any = None,
@@ -153,16 +155,27 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         check: Callable[[MapProblem], None] | None = None,
         progress: Callable[[float], None] | None = None,
     ) -> Self:
-        data = data.sorted()
-        problem = read_problem(data, options)
+        data, plain = prepared(data, options)
+        guides = {name: MapModel(n_jobs=self.n_jobs) for name in only_at_stations(data, plain)}
+        for name, guide in guides.items():
+            with mapping(name):
+                guide._fit(*own_problem(name, data, plain), check_steady)
+        problem = self._read(data, plain, guides)
         if check:
             check(problem)
         progress = progress or (lambda share: None)
         fields = fit(problem.problem, options.method, self.kernel, progress)
         progress(1.0)
         self._saved = _saved.Saved.of(fields[0].model, problem, options, data, self.kernel)
+        self._saved = replace(self._saved, guides={name: guide._saved for name, guide in guides.items()})
         self._keep(problem, fields, options)
         return self
+
+    def _read(
+        self, data: Data, options: Options, guides: dict[str, MapModel], known: Known | None = None
+    ) -> MapProblem:
+        self._guides = Guides(guides)
+        return replace(read_problem(*self._guides.given(data, options), known), template=data.fine)
 
     def _keep(self, problem: MapProblem, fields: list[WholeField], options: Options) -> None:
         self._fitted, self._weights = Fitted(problem, fields, self._saved.options), options.weights
@@ -177,7 +190,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
     def condition(
         self,
         coarse: Any,
-        fine: Any,
+        fine: Any = None,
         *,
         stations: Any = None,
         history: Any = None,
@@ -192,15 +205,18 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         """
         if not hasattr(self, "_saved"):
             raise InputError("The model has learned nothing yet. Call fit, or load one.")
-        saved, other = self._saved, copy(self)
-        options = saved.options_for(self._options(), weights, noise, mediator)
-        coarse, fine, stations, history, mediator = Data(coarse, fine, stations, history, mediator).sorted()
+        return self._conditioned(Data(coarse, fine, stations, history, mediator).sorted(), weights, noise)
+
+    def _conditioned(self, data: Data, weights: Any = None, noise: Any = None) -> MapModel:
+        saved, other, history = self._saved, copy(self), data.history
+        options = saved.options_for(self._options(), weights, noise, data.mediator)
         if history is not None and saved.model.history is None:
             raise InputError("The model was fitted without a history. Leave it out, or fit again.")
-        known = saved.known_beside(history is not None, stations is not None)
-        data = Data(coarse, fine, stations, saved.history if history is None else history, mediator)
+        known = saved.known_beside(history is not None, data.stations is not None)
+        data = data._replace(history=saved.history if history is None else history)
+        data, plain = prepared(data, options._replace(covariates=saved.options["covariates"]))
         with threads(self.n_jobs):
-            problem = read_problem(data, options, known)
+            problem = other._read(data, plain, _conditioned_guides(saved, data, plain), known)
             saved.check(problem, data)
             other._saved = saved.in_use(problem, options, data)
             other._keep(problem, condition(saved.model, problem.problem), options)
@@ -215,7 +231,10 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
     @classmethod
     def load(cls, path: str | Path) -> MapModel:
         """A saved model, ready for `condition`."""
-        saved = _saved.Saved.read(Path(path))
+        return cls._of_saved(_saved.Saved.read(Path(path)))
+
+    @classmethod
+    def _of_saved(cls, saved: _saved.Saved) -> MapModel:
         names = ("value", "covariates", "labels", "kind", "bounds", "bias", "extrapolate", "method")
         data = {name: saved.options[name] for name in ("weights", "noise") if name not in saved.unkept}
         model = cls(
@@ -237,6 +256,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
         fitted, seed = self._require_fit(), self.random_state if random_state is None else random_state
         problem, model = fitted.problem, fitted.model
         request = Request.of(model.kind, quantiles, draws, seed, problem.reader.extrapolate)
+        onto = as_places(onto, problem.fine.support.crs, "onto")
         with threads(self.n_jobs):
             fine, jobs = self._jobs(fitted, onto)
             surveys = [(domain or field.domain).survey for field, domain in jobs]
@@ -258,7 +278,9 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
     def _jobs(self, fitted: Fitted, onto: Any) -> tuple[Fine, list[tuple[WholeField, MapDomain | None]]]:
         if onto is None:
             return fitted.problem.fine, [(field, None) for field in fitted.fields]
-        fine, domains = fitted.problem.onto(onto, self._weights if fitted.model.kind != "mean" else None)
+        fine, domains = fitted.problem.onto(
+            self._guides.over(onto), self._weights if fitted.model.kind != "mean" else None
+        )
         jobs: list[tuple[WholeField, MapDomain | None]] = []
         for field in fitted.fields:
             assert isinstance(field.domain, MapDomain)
@@ -299,6 +321,7 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
             raise InputError(
                 "The model was fitted without stations, so it does not know their error. Leave readings out."
             )
+        table = self._guides.at(table, readings=readings)
         own = {name: each for name, each in own_covariates(table, problem.fine, "points").items() if each.shape[1] == 1}
         known = {name: each[np.isfinite(each)].tolist() for name, each in own.items()}
         spans = {name: (min(each), max(each)) for name, each in known.items() if each}
@@ -349,13 +372,28 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
             return fitted.explanation.table(_EARTH_RADIUS_KM if fitted.model.columns.n_position == 3 else 1.0)
 
     def plot(self) -> Figure:
-        """The map's first slice with values, its spread, and each covariate's response curve."""
+        """The map's first slice with values, its spread, its stations' leave-one-out errors, and response curves."""
         from meanprocess.maps._picture import model_picture
 
         fitted = self._require_fit()
         first = np.flatnonzero(np.isfinite(fitted.fields[0].asked.level))[:1]
         with threads(self.n_jobs):
             return model_picture(fitted.problem, fitted.fields[0].of_slices(first), fitted.explanation.curves)
+
+
+def _conditioned_guides(saved: _saved.Saved, data: Data, options: Options) -> dict[str, MapModel]:
+    if saved.guides and (lacking := saved.guides.keys() - only_at_stations(data, options)):
+        raise InputError(
+            f"The model was fitted with {listing(sorted(lacking))} known only at stations. "
+            "Give it there, and not in fine."
+        )
+    guides = {}
+    for name, own in saved.guides.items():
+        given = own_problem(name, data, options)[0]
+        with mapping(name):
+            guides[name] = MapModel._of_saved(own)._conditioned(given)
+            check_steady(guides[name]._fitted.problem)
+    return guides
 
 
 def _painted(field: WholeField, onto: MapDomain | None, fine: Fine, question: Values, lazy: bool) -> dict[str, Any]:
@@ -411,7 +449,7 @@ def described(result: Any, fitted: Fitted, request: Request) -> Any:
 
 def downscale(
     coarse: Any,
-    fine: Any,
+    fine: Any = None,
     *,
     value: str | None = None,
     covariates: Sequence[str] | str | None = None,
@@ -445,12 +483,14 @@ def downscale(
     coarse : DataArray, Dataset, GeoDataFrame, list of them, or None
         On any grid or polygons, in any CRS. Other dimensions, such as time, carry through. A grid's variable that is
         named as a covariate is what the source itself saw, such as a model's own terrain.
-    fine : Dataset, DataArray, list of them, or GeoDataFrame
+    fine : Dataset, DataArray, list of them, GeoDataFrame or DataFrame, optional
         The covariates. Bands are covariates, and the first of a list sets the grid. Chunked input gives chunked output.
+        A plain table has sites, by `lon` and `lat` or `x` and `y`. Stations alone need none: a grid is laid over them.
     value : str, optional
         The variable or column of `coarse` and `stations`, which names the result.
     covariates : list of str, optional
-        All of a grid's variables by default; required for a GeoDataFrame. Position is always used.
+        All of a grid's variables by default; required for a GeoDataFrame. Position is always used. One that only the
+        stations have is mapped from them, as in cokriging.
     labels : list of str, optional
         Covariates whose numbers name classes. Text, and variables with CF's `flag_values`, always do.
     kind : {"mean", "total", "count"}
@@ -461,7 +501,8 @@ def downscale(
         Closed bounds, either of which may be None. Totals that are never negative stay so.
     noise : float, array, str or "learn"
         The standard deviation of the coarse values' error, or its name in `coarse`. At zero they are reproduced.
-        With a list of maps, it may be a list too.
+        With a list of maps, it may be a list too. With no map, or as a column that only the stations have, it is each
+        reading's standard error.
     stations : DataFrame, GeoDataFrame or DataArray, optional
         Readings of the truth, with a learned error: a row for each, with its place, `time` if the map has it, and a
         column named as the result. A column named as a covariate is used in place of the map's.

@@ -13,7 +13,7 @@ import shapely
 from meanprocess import plots
 from meanprocess._types import Array
 from meanprocess.columns import label_text
-from meanprocess.downscaling import Request, Values, WholeField
+from meanprocess.downscaling import Request, Values, WholeField, left_out
 from meanprocess.geo import (
     WGS84,
     Grid,
@@ -88,7 +88,7 @@ def result_picture(model: MapModel, result: Any, *, title: str = "") -> Figure:
     if f"{problem.name}_unsupported" in result:
         lack = view.panel("Extrapolation", "lack of support", layer("_unsupported"), "Reds")
         panels.append(replace(lack, limits=(0, 1)))
-    return view.draw(panels, title or _step(problem, field))
+    return view.draw(panels, title or _step(problem, field), check=None if problem.maps else _check(words, field))
 
 
 def model_picture(problem: MapProblem, field: WholeField, curves: Mapping[str, Any]) -> Figure:
@@ -105,7 +105,14 @@ def model_picture(problem: MapProblem, field: WholeField, curves: Mapping[str, A
         along = name + _in_brackets(None if classes else attrs.get("units"))
         responses.append(plots.Response(along, label, values, effect, *band, classes))
     panels = _estimate(view, words, mean, std, view.stations(problem, field))
-    return view.draw(panels, _step(problem, field), responses)
+    return view.draw(panels, _step(problem, field), responses, _check(words, field))
+
+
+def _check(words: _Wording, field: WholeField) -> plots.Check | None:
+    if not field.model.sources[-1].stations:
+        return None
+    read, predicted = left_out(field)
+    return plots.Check(words.name + words.unit, read, predicted) if read.size else None
 
 
 def summary_picture(summary: Any) -> Figure:
@@ -238,9 +245,15 @@ class _View:
         names = [f"{'rotated ' * rotated}{name} (°)" for name in ("longitude", "latitude")]
         self.axis_labels = (names[0], names[1]) if self.angular else ("x (km)", "y (km)") if metres else ("x", "y")
 
-    def draw(self, panels: list[plots.Panel], title: str, responses: Sequence[plots.Response] = ()) -> Figure:
+    def draw(
+        self,
+        panels: list[plots.Panel],
+        title: str,
+        responses: Sequence[plots.Response] = (),
+        check: plots.Check | None = None,
+    ) -> Figure:
         stretch = 1 / np.cos(np.radians(min(abs(self.extent[[1, 3]].mean()), 70))) if self.angular else 1.0
-        return plots.draw_maps(panels, self.extent * self.scale, self.axis_labels, stretch, title, responses)
+        return plots.draw_maps(panels, self.extent * self.scale, self.axis_labels, stretch, title, responses, check)
 
     def stations(self, problem: MapProblem, field: WholeField) -> plots.Dots | None:
         """Those with a reading in the field's first slice."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -14,18 +15,21 @@ from scipy.spatial import KDTree
 
 from meanprocess._types import Array, Indices, Mask
 from meanprocess.columns import label_codes
-from meanprocess.downscaling import Sites
+from meanprocess.downscaling import Sites, same_places
 from meanprocess.errors import InputError, listing
 from meanprocess.geo import WGS84, Grid, as_numbers, is_regions, position, reproject
 from meanprocess.maps._domain import Reader, pixel_width
-from meanprocess.maps._fine import Fine
+from meanprocess.maps._fine import Fine, Vicinity
 from meanprocess.maps._quantity import Rescaling, column_attributes
+from meanprocess.maps._readings import distinct_rows
 from meanprocess.maps._slices import Slices, places_of
 from meanprocess.maps._time import DAY, Intervals, are_dates, steps_at
 
 # A site takes the nearest unit within this many of their widths, as a gauge on a coast must.
 _REACH = 1.5
 _WINDOW = 256
+# A place this many times as far from the stations' middle as any of them is a slip in its coordinates.
+_VICINITY = 50.0
 
 
 def coordinates(table: Any, fine: Fine, role: str) -> tuple[Array, Array]:
@@ -79,6 +83,9 @@ def projected(x: Array, y: Array, crs: Any, fine: Fine, role: str) -> tuple[Arra
 def is_inside(fine: Fine, x: Array, y: Array, margin: float = 0.0) -> Mask:
     """Within the map's extent, or a `margin` of that beyond it."""
     support = fine.support
+    if fine.vicinity:
+        distance = np.linalg.norm(position(x, y, support.crs, support.angular) - fine.vicinity.centre, axis=1)
+        return np.asarray(distance <= _VICINITY * fine.vicinity.radius)
     if isinstance(support, Grid):
         spans = zip(support.locate(x, y), support.shape, strict=True)
         return np.asarray(np.all([np.abs(at - size / 2) <= size * (0.5 + margin) + 1 for at, size in spans], axis=0))
@@ -86,6 +93,24 @@ def is_inside(fine: Fine, x: Array, y: Array, margin: float = 0.0) -> Mask:
     return np.asarray(
         np.all(np.abs(np.column_stack([x, y]) - (low + high) / 2) <= (high - low) * (0.55 + margin), axis=1)
     )
+
+
+def around(fine: Fine, stations: Any) -> Fine:
+    """The same units, as mere places in a map of these stations alone."""
+    support = fine.support
+    x, y, crs = raw_places(stations, fine, "stations")
+    first = distinct_rows(x, y)[1]
+    places = position(*reproject(x[first], y[first], crs, support.crs), support.crs, support.angular)
+    if not (places := places[np.isfinite(places).all(axis=1)]).size:
+        return fine
+    centre = places.mean(axis=0)
+    radius = float(np.linalg.norm(places - centre, axis=1).max()) or np.inf
+    if np.linalg.norm(support.positions(support.whole) - centre, axis=1).min() > _VICINITY * radius:
+        raise InputError(
+            f"All rows of {fine.role} lie far from the stations. Check the CRS, the units and the signs of both, and "
+            "whether x and y are swapped."
+        )
+    return replace(fine, vicinity=Vicinity(centre, radius))
 
 
 def own_covariates(table: Any, fine: Fine, role: str) -> dict[str, Array]:
@@ -104,7 +129,34 @@ def own_covariates(table: Any, fine: Fine, role: str) -> dict[str, Array]:
     return found
 
 
-def sites_at(x: Array, y: Array, covariates: dict[str, Array], reader: Reader) -> Sites:
+def sites_at(x: Array, y: Array, covariates: dict[str, Array], reader: Reader, fine: Fine) -> Sites:
+    return _at_very_places(x, y, covariates, reader, fine) if fine.vicinity else _in_units(x, y, covariates, reader)
+
+
+def _at_very_places(x: Array, y: Array, covariates: dict[str, Array], reader: Reader, fine: Fine) -> Sites:
+    """Each lies in the nearest cell. One that lies in no unit is a unit of its own, numbered after the map's."""
+    support, reach = fine.support, _REACH * pixel_width(fine.support)
+    places, placed = position(x, y, support.crs, support.angular), np.flatnonzero(is_inside(fine, x, y))
+    home = KDTree(reader.sources[0].anchors).query(places[placed])[1]
+    cells = sparse.csr_array((np.ones(placed.size), (placed, home)), (x.size, len(reader.anchors)))
+    if isinstance(support, Grid):
+        index = support.pixel_at(x, y)
+    else:
+        units = support.positions(support.whole)
+        index = same_places(units, places)
+        # With one or two rows, nothing shows how far a row's covariates hold.
+        reach *= support.size > 2
+        distance, nearest = KDTree(units).query(np.nan_to_num(places))
+        near, covariates = (index >= 0) | (distance <= reach), dict(covariates)
+        for layer, array in zip(fine.layers, fine.arrays, strict=False):
+            mapped = np.where(near[:, None], layer.columns(array.to_numpy())[:, nearest, 0].T, np.nan)
+            own = covariates.get(layer.name, mapped)
+            covariates[layer.name] = np.where(np.isnan(own), mapped, own)
+    index = np.where(index >= 0, index, support.size + np.arange(x.size))
+    return Sites(places, index, cells, reach, covariates, pointwise=True)
+
+
+def _in_units(x: Array, y: Array, covariates: dict[str, Array], reader: Reader) -> Sites:
     support = reader.support
     places, placed = position(x, y, support.crs, support.angular), np.flatnonzero(np.isfinite(x + y))
     index, nearest = np.full(x.size, -1), np.full(x.size, -1)

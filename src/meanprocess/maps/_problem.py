@@ -13,6 +13,7 @@ from scipy import sparse
 from meanprocess._types import Array, Indices
 from meanprocess.downscaling import (
     MOST_UNITS_IN_VIEW,
+    SPREAD_OF,
     Columns,
     Feature,
     Problem,
@@ -30,14 +31,14 @@ from meanprocess.maps._coarse import Coarse, read_coarse, without_repeats
 from meanprocess.maps._domain import Cells, MapDomain, Partition, Reader, pixel_width
 from meanprocess.maps._fine import CLASS, Fine, read_again, read_fine, read_mediator
 from meanprocess.maps._history import PastFields
-from meanprocess.maps._points import is_inside, sites_at
+from meanprocess.maps._points import around, is_inside, sites_at
 from meanprocess.maps._quantity import is_total
 from meanprocess.maps._runs import Labels, Members, Pairing, is_table
 from meanprocess.maps._scenes import Measured, Observer
 from meanprocess.maps._sign import sign_of
 from meanprocess.maps._slices import Periods, Slices
 from meanprocess.maps._source_grids import source_grid
-from meanprocess.maps._stations import Stations, check_units
+from meanprocess.maps._stations import Stations, check_units, readings_table
 
 MOST_CELLS = 5_000_000
 _CELLS_IN_VIEW = 106
@@ -89,11 +90,15 @@ class StationPlaces(NamedTuple):
 
 
 class Data(NamedTuple):
+    """`fine` may be a grid that was `laid` over the stations. See `Problem` for the covariates that are `guessed`."""
+
     coarse: Any
     fine: Any
     stations: Any = None
     history: Any = None
     mediator: Any = None
+    laid: bool = False
+    guessed: dict[str, float] | None = None
 
     def sorted(self) -> Data:
         """A history that is a table of readings is the stations."""
@@ -186,6 +191,8 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         fine = read_again(data.fine, known.classes, options.weights, "fine")
     fine = replace(fine, support=with_known_width(fine.support, maps[0].support if maps else None))
     maps = [replace(each, support=with_known_width(each.support, fine.support)) for each in maps]
+    if not maps and (data.laid or (isinstance(fine.support, Regions) and fine.support.are_points)):
+        fine = around(fine, readings_table(data.stations, options.value, fine)[0])
 
     stations = None
     pairing = Pairing.known(known.sources, known.runs) if known else Pairing.of(options.paired)
@@ -225,7 +232,7 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
     cells, n_stations = _cells(maps, linking, stations, fine), stations.x.size if stations else 0
     reader = Reader(fine.support, cells, n_stations, fine.layers, fine.weights, history, options.extrapolate, fine.role)
     reader = replace(reader, stretch=_stretch(known.pixel, fine)) if known else reader
-    sites = sites_at(stations.x, stations.y, stations.covariates, reader) if stations else None
+    sites = sites_at(stations.x, stations.y, stations.covariates, reader, fine) if stations else None
     if data.stations is not None and stations and sites and measured and not pairing.readings:
         stations = _compared(stations, sites, measured)
     picked, record = slices.scenes([fine, *([linking] if linking else [])]), past.record(slices) if past else None
@@ -236,7 +243,9 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
                 "Average the covariates over time, or all maps over the longest step."
             )
         picked = [(picked[0][0], np.arange(slices.size + periods.used.size))]
-        stations = stations and replace(stations, values=periods.with_means(stations.values))
+        if stations:
+            noise = None if stations.noise is None else periods.with_means(stations.noise)
+            stations = replace(stations, values=periods.with_means(stations.values), noise=noise)
         record = record and record._replace(now=periods.with_means(record.now.T).T)
 
     runs = pairing.runs(
@@ -267,7 +276,7 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         observer.sources(scenes[0]),
         kind,
         bounds,
-        smoothable=isinstance(fine.support, Grid),
+        smoothable=isinstance(fine.support, Grid) and not data.guessed,
         stations=sites,
         station_names=stations.readings if stations else None,
         record=record,
@@ -276,6 +285,7 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         and not linking,
         grids={number: grid for number, grid in enumerate(grids) if grid},
         floor=floor,
+        guessed=data.guessed or {},
         members=np.pad(members.number, (0, periods.used.size if periods else 0)),
         said=said[0] if said else np.empty((1, 0, past.steps.size if past else 0)),
         runs=runs,
@@ -289,7 +299,7 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
 
 
 def _columns(fine: Fine, linking: Fine | None, reader: Reader) -> Columns:
-    features = [layer.feature for layer in fine.layers]
+    features = [layer.feature for layer in fine.layers if not str(layer.name).endswith(SPREAD_OF)]
     for layer in linking.layers if linking else []:
         names = [f"{layer.name} {number + 1}" for number in range(layer.feature.classes)] or [layer.name]
         features += [Feature(name + " (mediator)" * (name in fine.classes), role="mediator") for name in names]
@@ -432,9 +442,14 @@ def _cells(maps: Sequence[Coarse], linking: Fine | None, stations: Stations | No
         # Covariates that lie beyond the coarse map fall in the mediator's own cells.
         cells.append(Cells.of(linking.support, fine, "mediator", -1e301))
     if stations:
-        apart = spacing(position(stations.x, stations.y, fine.support.crs, fine.support.angular)) or np.inf
+        places = position(stations.x, stations.y, fine.support.crs, fine.support.angular)
+        apart = spacing(places) or np.inf
         width = min(apart, *widths, 1e6 * pixel_width(fine.support))
-        partition = Partition.of(fine.support, width)
+        if fine.vicinity and fine.frame is None:
+            # Any place may be asked about, however few the sites are, so the pieces follow the stations.
+            partition = Partition(fine.support, np.unique(places, axis=0))
+        else:
+            partition = Partition.of(fine.support, width)
         leads = 1.5 * max(apart, 2 * pixel_width(fine.support)) < min(widths, default=np.inf)
         cells.append(Cells(partition, partition.anchors, 0.0 if leads else -1e301, invites=not maps))
     return cells

@@ -97,7 +97,7 @@ class Pairing(NamedTuple):
                 stations = Stations.of(readings, fine, Slices.of(maps), first)
             if not (stations and (len(maps) > 1 or _follow(stations, first, fine))):
                 stations, record = _on_own_steps(readings, own, first, fine)
-                stations = replace(stations, values=_at_stations(first, stations, fine), slices=slices)
+                stations = replace(stations, values=_at_stations(first, stations, fine), slices=slices, noise=None)
                 return stations, maps, self._replace(readings=record)
         return stations or Stations.of(readings, fine, Slices.of(maps), first), maps, self
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from itertools import permutations
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from meanprocess.downscaling import Model, Run, model_from_plain, plain_model
+from meanprocess.downscaling import SPREAD_OF, Model, Run, model_from_plain, plain_model
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.geo import Packing, grid_variables
 from meanprocess.io import Output, reading, staged
@@ -28,7 +28,7 @@ FORMAT = 2
 _KIND = "meanprocess model"
 _CONTENT = ("options", "units", "classes", "pixel", "model", "arrays")
 # Files may lack these.
-_OPTIONAL = ("spans", "unkept", "guided", "members", "network")
+_OPTIONAL = ("spans", "unkept", "guided", "members", "network", "guides")
 # Values this many of the fitted ranges beyond it get a warning. Cells differ in size if their ratio passes the second.
 _FAR, _UNLIKE = 2.0, 1.3
 
@@ -38,7 +38,7 @@ class Saved:
     """All that `condition` needs. `options` are the fit's, with the word "array" for any that held data.
 
     `spans` has each map's least and greatest value. `unkept` names the options that held data, since a column may be
-    called "array" too.
+    called "array" too. `guides` are the models of covariates that only stations have.
     """
 
     model: Model
@@ -48,6 +48,7 @@ class Saved:
     history: Any
     spans: list[list[float]]
     unkept: list[str]
+    guides: dict[str, Saved] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: Model, problem: MapProblem, options: Options, data: Data, kernel: Kernel | None) -> Saved:
@@ -55,7 +56,7 @@ class Saved:
         footprints = [source.footprint for source in model.sources[: len(problem.maps)]]
         record = {
             "value": problem.name,
-            "covariates": list(classes),
+            "covariates": [name for name in classes if not str(name).endswith(SPREAD_OF)],
             "labels": [name for name in classes if classes[name] is not None],
             "kind": model.kind,
             "weights": _recorded(options.weights),
@@ -148,8 +149,8 @@ class Saved:
                     "or give stations."
                 )
 
-    def write(self, path: Path) -> None:
-        content = {
+    def _content(self) -> dict[str, Any]:
+        return {
             "options": self.options,
             "units": self.units,
             "classes": self.known.classes,
@@ -161,7 +162,11 @@ class Saved:
             "guided": self.known.guided,
             "members": self.known.members,
             "network": self.known.network and self.known.network._asdict(),
+            "guides": {name: guide._content() for name, guide in self.guides.items()},
         }
+
+    def write(self, path: Path) -> None:
+        content = self._content()
         has_arrays = self.history is not None or bool(self.known.runs)
         with staged(model_output(path, has_arrays)) as (draft,):
             assert draft
@@ -189,6 +194,11 @@ class Saved:
     def read(cls, path: Path) -> Saved:
         with reading(path):
             stored = _checked(path)
+        return cls._of_content(stored, path)
+
+    @classmethod
+    def _of_content(cls, stored: dict[str, Any], path: Path) -> Saved:
+        with reading(path):
             model, history, said = model_from_plain(stored["model"], stored["format"]), None, []
         runs: tuple[Run, ...] = ()
         if stored["arrays"]:
@@ -204,7 +214,9 @@ class Saved:
         known = replace(known, members=stored.get("members"), runs=runs)
         options = stored["options"]
         unkept = stored.get("unkept", [name for name in ("weights", "noise") if options[name] == "array"])
-        return cls(model, known, options, stored["units"], history, stored.get("spans", []), unkept)
+        own = stored.get("guides", {})
+        guides = {name: cls._of_content(each | {"format": stored["format"]}, path) for name, each in own.items()}
+        return cls(model, known, options, stored["units"], history, stored.get("spans", []), unkept, guides)
 
 
 def _kept(known: Known, found: Known) -> Known:

@@ -135,9 +135,10 @@ class Observer:
                 nothing = np.full((rows.size, slices.size), np.nan)
                 parts.append(Observations.of(nothing, 0.0, kind, survey.mass[rows], survey.centres[rows]))
         if stations and sites:
-            parts.append(
-                Observations.of(stations.values[:, slices], None, kind, np.ones(stations.x.size), sites.places)
-            )
+            read = Observations.of(stations.values[:, slices], None, kind, np.ones(stations.x.size), sites.places)
+            if stations.noise is not None:
+                read = replace(read, variance=np.nan_to_num(stations.noise[:, slices]) ** 2)
+            parts.append(read)
         observed = _reconciled(Observations.joined(parts), self.measured, survey, kind)
         if sites:
             of_cells = sparse.csr_array((len(observed) - len(sites.places), len(observed)))
@@ -160,7 +161,9 @@ class Observer:
         sources += [Source("")] * (n_with_cells - len(sources))
         if self.stations:
             apart = spacing(observed.centres[observed.source == n_with_cells])
-            sources.append(Source("stations", apart, stations=True, learned=True))
+            sources.append(
+                Source("stations", apart, stations=True, learned=True, stated=self.stations.noise is not None)
+            )
         return sources
 
 

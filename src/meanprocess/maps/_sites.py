@@ -10,7 +10,7 @@ import pandas as pd
 
 from meanprocess._threads import counting
 from meanprocess._types import Array, Indices
-from meanprocess.downscaling import AtSites, Request, Timeline, WholeField, nearest_of
+from meanprocess.downscaling import AtPlaces, AtSites, Request, Timeline, WholeField, nearest_of
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.maps._points import coordinates, own_covariates, sites_at, slices_of_rows
 from meanprocess.maps._problem import MapProblem
@@ -31,7 +31,9 @@ def read_at(
         raise InputError(f"The map has the dimensions {listing(problem.slices.sizes)}. Give points a column for each.")
     covariates = own_covariates(table, problem.fine, "points")
     site, first = distinct_rows(x, y, *covariates.values())
-    sites = sites_at(x[first], y[first], {name: each[first] for name, each in covariates.items()}, problem.reader)
+    covariates = {name: each[first] for name, each in covariates.items()}
+    sites = sites_at(x[first], y[first], covariates, problem.reader, problem.fine)
+    question = (AtPlaces if sites.pointwise else AtSites)(sites, request, readings)
 
     found = {suffix: np.full((len(table), size), np.nan) for suffix, size in request.outputs.items()}
     jobs = [(field, np.where(np.isnan(days), slices[:, 0], -1)) for field in fields]
@@ -43,9 +45,7 @@ def read_at(
     advance = counting(progress, sum(np.isin(numbers, field.slices).sum() for field, numbers in jobs))
     for field, numbers in jobs:
         if (rows := np.flatnonzero(np.isin(numbers, field.slices))).size:
-            for suffix, values in _answers(
-                field, AtSites(sites, request, readings), site[rows], numbers[rows], advance
-            ):
+            for suffix, values in _answers(field, question, site[rows], numbers[rows], advance):
                 found[suffix][rows] = values
     if (missing := np.isnan(found[""][:, 0])).any():
         named = listing(table.index[missing][:1000])
@@ -63,9 +63,11 @@ def _answers(
 ) -> list[tuple[str, Array]]:
     """Each output for these pairs of a site and a slice, or NaN."""
     field = field.of_slices(np.flatnonzero(np.isin(field.slices, slices)))
-    homes = np.unique(question.sites.cells[np.unique(site)].indices)
-    chunks, parts = field.chunks(sum(question.request.outputs.values()), homes=homes), []
-    for part in field.ask(question, chunks):
+    asked = np.intersect1d(site, question.sites.cells.nonzero()[0])
+    onto = question.units(field, asked) if isinstance(question, AtPlaces) and asked.size else None
+    homes = np.unique(question.sites.cells[asked].indices)
+    chunks, parts = field.chunks(sum(question.request.outputs.values()), onto, homes), []
+    for part in field.ask(question, chunks, onto):
         parts.append(part)
         if advance:
             advance(site.size / len(chunks))

@@ -14,8 +14,8 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from meanprocess._types import Array, Indices, Mask
-from meanprocess.downscaling import checked_values, wild_values
+from meanprocess._types import Array, Indices, Mask, Matrix
+from meanprocess.downscaling import checked_values, outlying_values
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.geo import Grid, as_numbers, is_regions, reproject
 from meanprocess.io import station_table
@@ -45,6 +45,8 @@ _LEVEL, _HEIGHT = (
 )
 # Codes for a missing value, whatever their sign: 999.9, 9998, 8888, the ends of short integers, and huge numbers.
 _CODE = r"9[9.]+\d?0*|(\d)\1{2,}|3276[678]|6553[45]|.*e\+.*"
+# The column that holds each reading's stated error.
+ERROR = "stated error of the reading"
 _POINTS_Z = "the points' z"
 _EXTREMES: dict[str | None, Any] = {"maximum": np.fmax, "minimum": np.fmin}
 
@@ -56,7 +58,7 @@ def readings_table(given: Any, value: str | None, fine: Fine) -> tuple[Any, str]
     table = station_table(given, value=value)
     if value is None:
         placing = {"lon", "lat", "x", "y", "time", "station", *(fine.frame.axes if fine.frame else ()), *fine.classes}
-        placing |= {*table.attrs.get("dimensions", ()), "depth"}
+        placing |= {*table.attrs.get("dimensions", ()), "depth", ERROR}
         offered = [name for name in table.select_dtypes("number") if name not in placing]
         if len(offered) != 1:
             raise InputError(
@@ -201,7 +203,8 @@ class Stations:
 
     `labels` has each place's entry in the column `station`, if there is one. A reading that is `longer` than a step
     stands in each slice that it spans. `converted` is False if the units differ in a way that is not known.
-    `attrs` describe the readings as they were given, and `first` is each place's first row in their table.
+    `attrs` describe the readings as they were given, and `first` is each place's first row in their table. `noise` has
+    the standard deviation of each value's error, if that was stated.
     """
 
     name: str
@@ -216,6 +219,7 @@ class Stations:
     longer: list[Longer]
     sample: Sample | None
     converted: bool
+    noise: Array | None = None
 
     @classmethod
     def read(cls, given: Any, value: str | None, fine: Fine, maps: list[Coarse]) -> tuple[Stations, list[Coarse]]:
@@ -241,7 +245,8 @@ class Stations:
             )
         row = np.add(numbers, readings.site * n_labels, out=numbers)
         row[~usable] = -1
-        pool = _Pool(readings, values, row, n_labels, slices, beside)
+        values, variances = _by_precision(readings, values, row) if ERROR in table else (values, None)
+        pool = _Pool(readings, values, variances, row, n_labels, slices, beside)
         parts = [pool.over_time(network) for network in pool.networks]
         means = reduce(np.fmax, (part.means for part in parts)).reshape(n_sites, -1)
         kept = np.flatnonzero(np.isfinite(means).any(axis=1))
@@ -251,6 +256,9 @@ class Stations:
         # A long record is copied only if it must be.
         if kept.size < n_sites or not np.array_equal(columns, np.arange(means.shape[1])):
             means = means[np.ix_(kept, columns)]
+        noise = None
+        if variances is not None:
+            noise = reduce(np.fmax, (part.noise for part in parts)).reshape(n_sites, -1)[np.ix_(kept, columns)]
         samples = [part.sample.of_sites(kept) for part in parts if part.sample]
         return cls(
             readings.name,
@@ -265,6 +273,7 @@ class Stations:
             longer=[Longer.of(part.sites[kept], part.period, slices) for part in parts if part.period is not None],
             sample=max(samples, key=lambda each: each.site.size, default=None),
             converted=all(part.converted for part in parts),
+            noise=noise,
         )
 
     def _among_themselves(self) -> Stations:
@@ -350,10 +359,10 @@ def _plausible(readings: Readings, values: Array, fine: Fine) -> Mask:
         named = listing(index[~near][:1000])
         warn(f"The stations in rows {named} have no place, or lie far outside {fine.role}, and are left out.")
     # Each of a few interleaved parts is like the whole, which would take many times its own memory to sort.
-    wild, n_parts = np.zeros(values.size, bool), -(-values.size // (2 * ROWS_AT_ONCE))
+    outlying, n_parts = np.zeros(values.size, bool), -(-values.size // (2 * ROWS_AT_ONCE))
     for part in range(n_parts):
-        wild[part::n_parts] = wild_values(values[part::n_parts, None])[:, 0]
-    codes = [each for each in np.unique(values[wild]) if re.fullmatch(_CODE, f"{abs(each):.6g}")]
+        outlying[part::n_parts] = outlying_values(values[part::n_parts, None])[:, 0]
+    codes = [each for each in np.unique(values[outlying]) if re.fullmatch(_CODE, f"{abs(each):.6g}")]
     if (coded := np.isin(values, codes)).any():
         warn(
             f"The stations have {listing(f'{each:.7g}' for each in codes)} in rows {listing(index[coded][:1000])}, far "
@@ -362,11 +371,30 @@ def _plausible(readings: Readings, values: Array, fine: Fine) -> Mask:
     return np.asarray(near & ~coded)
 
 
+def _by_precision(readings: Readings, values: Array, row: Indices) -> tuple[Array, Array]:
+    """Values and their stated variances, such that a plain mean of repeats is the one that weighs them by precision."""
+    errors = readings.table[ERROR].to_numpy()
+    if (bad := (row >= 0) & ~((errors >= 0) & (errors < np.inf))).any():
+        raise InputError(
+            f"The noise is negative or missing in rows {listing(readings.table.index[bad][:1000])} of stations. "
+            "Give a standard deviation for each reading."
+        )
+    visit = distinct_rows(row, *([readings.times.of_row] if readings.times else []))[0]
+    largest = float(errors[row >= 0].max(initial=0)) or 1e-100
+    precision = 1 / np.fmax(errors / largest, 1e-8).clip(max=1) ** 2
+    total, count = np.bincount(visit, precision)[visit], np.bincount(visit)[visit]
+    return np.bincount(visit, precision * values)[visit] / total, count * largest**2 / total
+
+
 class _Part(NamedTuple):
-    """One network's `means`, of shape (n_sites × n_labels, n_dates), and how many were `thin` and are left out."""
+    """One network's `means`, of shape (n_sites × n_labels, n_dates), and how many were `thin` and are left out.
+
+    `noise` is the standard deviation of each, if errors are stated.
+    """
 
     sites: Mask
     means: Array
+    noise: Array | None
     thin: int
     converted: bool
     period: Indices | None = None
@@ -382,6 +410,7 @@ class _Pool:
 
     readings: Readings
     values: Array
+    variances: Array | None
     row: Indices
     n_labels: int
     slices: Slices
@@ -399,9 +428,12 @@ class _Pool:
         readings, wanted, n_rows = self.readings, self.slices.intervals, self.readings.first.size * self.n_labels
         if network is None or readings.times is None or wanted is None:
             rescaling, once = self._rescaling(None, wanted), np.zeros(self.row.size, np.int8)
-            total, count = pooled(self.row, once, self.values, sparse.csr_array([[1.0]]), np.ones(1), n_rows)
-            means = np.where(count > 0, total * rescaling.factors(None, wanted) + rescaling.offset, np.nan)
-            return _Part(np.ones(readings.first.size, bool), means, 0, rescaling.known)
+            whole, factor = sparse.csr_array([[1.0]]), rescaling.factors(None, wanted)
+            total, count = pooled(self.row, once, self.values, whole, np.ones(1), n_rows)
+            means = np.where(count > 0, total * factor + rescaling.offset, np.nan)
+            noise = self._noise(self.row, once, whole, np.ones(1), count)
+            noise = None if noise is None else noise * factor
+            return _Part(np.ones(readings.first.size, bool), means, noise, 0, rescaling.known)
         match = Match.of(network.steps, wanted)
         shares, period, rescaling = match.shares, None, self._rescaling(match.given, match.wanted)
         if match.longer:
@@ -426,7 +458,15 @@ class _Pool:
             shift = np.nanmedian(wanted.middle - match.wanted.middle)
             sample = Sample(readings.site[rows], match.given.middle[time[rows]] + shift, self.values[rows])
         self._warn_of_doubt(match)
-        return _Part(network.sites, means, thin, rescaling.known, period, sample)
+        noise = self._noise(row, time, sparse.csr_array(shares.T), factors, cover)
+        return _Part(network.sites, means, noise, thin, rescaling.known, period, sample)
+
+    def _noise(self, row: Indices, time: Indices, shares: Matrix, factors: Array, cover: Array) -> Array | None:
+        """√(Σ w² σ²) / Σ w, for the means that `pooled` makes with these arguments."""
+        if self.variances is None:
+            return None
+        mean, squares = pooled(row, time, self.variances, shares**2, factors**2, len(cover))
+        return np.asarray(np.sqrt(mean * squares) / np.where(cover > 0, cover, np.nan))
 
     def _rescaling(self, own: Intervals | None, wanted: Intervals | None) -> Rescaling:
         if self.beside is None:
@@ -464,6 +504,9 @@ class _Pool:
 def check_units(readings: Array, beside: Array, name: str, units: tuple[str | None, str | None]) -> None:
     """`beside` has the product's value at each reading. `units` are the stations' and the product's, where stated."""
     both = np.isfinite(readings + beside)
+    # One slip among the readings says nothing of their units.
+    some = np.flatnonzero(both)[:ROWS_AT_ONCE]
+    both.flat[some[outlying_values(readings.flat[some][:, None])[:, 0]]] = False
     if not both.any():
         return
     own, theirs = readings[both].mean(), beside[both].mean()

@@ -15,9 +15,12 @@ from meanprocess._types import Array, Indices, Seed
 from meanprocess.downscaling import Request, compact_groups, one_scale_up, read_table_problem, scores
 from meanprocess.errors import InputError, MeanprocessWarning
 from meanprocess.geo import as_numbers, position
+from meanprocess.maps._cokriging import only_at_stations
+from meanprocess.maps._fine import option_names
 from meanprocess.maps._map_model import MapModel
 from meanprocess.maps._points import coordinates
 from meanprocess.maps._problem import Data, MapProblem, Options, Unstated, read_problem
+from meanprocess.maps._samples import prepared, readings_of
 from meanprocess.maps._stations import readings_table
 
 NOTE = (
@@ -30,7 +33,7 @@ _MEAN = Unstated("mean")
 
 def validate(
     coarse: Any,
-    fine: Any,
+    fine: Any = None,
     *,
     bags: Any = None,
     value: str | None = None,
@@ -77,15 +80,21 @@ def validate(
             Data(coarse, fine, stations, history),
             Options(value, covariates, labels, kind, weights, bounds, noise, bias, footprint=footprint),
         )
-        problem = read_problem(data, options)
-        return one_scale_up(problem.problem) if stations is None else _at_stations(problem, data, options)
+        data, options = prepared(data, options)
+        guessed = only_at_stations(data, options)
+        mapped = [name for name in option_names(options.covariates) if name not in guessed] if guessed else None
+        problem = read_problem(data, options if mapped is None else options._replace(covariates=mapped))
+        return one_scale_up(problem.problem) if stations is None else _at_stations(problem, data, options, guessed)
 
 
-def _at_stations(problem: MapProblem, data: Data, options: Options) -> pd.DataFrame:
-    table, fine, stations = readings_table(data.stations, problem.name, problem.fine)[0], problem.fine, problem.stations
+def _at_stations(problem: MapProblem, data: Data, options: Options, guessed: list[str]) -> pd.DataFrame:
+    """A station is hidden with its `guessed` covariates, as most of the map is without them."""
+    fine, stations = problem.fine, problem.stations
     assert stations
+    table = readings_table(data.stations, problem.name, fine)[0]
     # What is scored is each reading as the map sees it: in its units, and over its steps.
-    points = stations.as_points(table)
+    points = stations.as_points(table).drop(columns=guessed)
+    table = readings_of(data, options._replace(value=problem.name)) if guessed else table
     places = [
         position(*coordinates(each, fine, "stations"), fine.support.crs, fine.support.angular)
         for each in (points, table)
@@ -99,9 +108,12 @@ def _at_stations(problem: MapProblem, data: Data, options: Options) -> pd.DataFr
     model = MapModel(**options._replace(value=problem.name)._asdict())
 
     def hidden(coarse: Any, history: Any, with_stations: bool, rows: Any, sites: Indices) -> tuple[Array, Array]:
+        # Only the stations that the user gave have the guessed covariates.
+        covariates = None if with_stations and rows is table else list(fine.classes)
         found = np.full((2, len(points)), np.nan)
         for own in [fold == number for number in np.unique(fold)] if with_stations else [fold >= 0]:
-            model.fit(coarse, data.fine, stations=rows[~own[sites]] if with_stations else None, history=history)
+            seen = rows[~own[sites]] if with_stations else None
+            model.fit(coarse, None if data.laid else data.fine, stations=seen, history=history, covariates=covariates)
             found[:, own[site]] = model.at(points[own[site]], readings=with_stations).to_numpy().T
         return found[0], found[1]
 

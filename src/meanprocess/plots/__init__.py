@@ -7,6 +7,7 @@ from meanprocess.plots._text import with_fonts as with_fonts
 
 if TYPE_CHECKING:
     from meanprocess.plots._effect import SIZE as SIZE
+    from meanprocess.plots._maps import Check as Check
     from meanprocess.plots._maps import Dots as Dots
     from meanprocess.plots._maps import Panel as Panel
     from meanprocess.plots._maps import Response as Response
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from meanprocess.plots._rows import draw_rows as draw_rows
 
 # Imported when first used, so that a run that draws nothing does not wait for Matplotlib.
-_HOMES = {"_effect": ("SIZE",), "_maps": ("Dots", "Panel", "Response", "draw_maps"), "_rows": ("draw_rows",)}
+_HOMES = {"_effect": ("SIZE",), "_maps": ("Check", "Dots", "Panel", "Response", "draw_maps"), "_rows": ("draw_rows",)}
 
 
 def __getattr__(name: str) -> Any:

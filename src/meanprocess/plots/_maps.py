@@ -65,6 +65,14 @@ class Response(NamedTuple):
     classes: Sequence[str] | None = None
 
 
+class Check(NamedTuple):
+    """What stations `read`, and what was `predicted` for each without it."""
+
+    label: str
+    read: Array
+    predicted: Array
+
+
 def draw_maps(
     panels: Sequence[Panel],
     extent: Array,
@@ -72,11 +80,13 @@ def draw_maps(
     stretch: float,
     title: str = "",
     responses: Sequence[Response] = (),
+    check: Check | None = None,
 ) -> Figure:
     """`extent` is west, south, east and north. `stretch` is the length of a unit of y in units of x."""
     west, south, east, north = extent
     tallness = float(np.clip(stretch * (north - south) / (east - west), 0.3, 1.6))
-    count = len(panels) + len(responses)
+    first_response = len(panels) + bool(check)
+    count = first_response + len(responses)
     down = -(-count // (_MOST_ACROSS if tallness > 0.5 else 3))
     across, width = -(-count // down), 3.8 / tallness**0.4
     figure = Figure(
@@ -92,9 +102,11 @@ def draw_maps(
         axes.tick_params(labelleft=number % across == 0)
         axes.ticklabel_format(style="plain", useOffset=False)
         axes.locator_params(nbins=4)
-    for axes, response in zip(places[len(panels) :], responses, strict=True):
-        if axes is not places[len(panels)]:
-            axes.sharey(places[len(panels)])
+    if check:
+        _draw_check(places[len(panels)], check)
+    for axes, response in zip(places[first_response:], responses, strict=True):
+        if axes is not places[first_response]:
+            axes.sharey(places[first_response])
         _draw_response(axes, response)
         axes.set_box_aspect(float(np.clip(tallness, 0.45, 1.2)))
     if title:
@@ -126,6 +138,20 @@ def _draw_panel(axes: Axes, panel: Panel, alike: Sequence[Array]) -> None:
     bar.ax.locator_params(nbins=4 + (panel.limits is not None))
     # A common factor, such as 1e-4, would be written over the label.
     bar.formatter = StrMethodFormatter("{x:,.8g}")
+
+
+def _draw_check(axes: Axes, check: Check) -> None:
+    errors, both = check.predicted - check.read, np.append(check.read, check.predicted)
+    axes.axline((both.mean(), both.mean()), slope=1, color="0.6", linewidth=1)
+    axes.scatter(check.predicted, check.read, float(np.clip(3000 / errors.size, 2, 25)), alpha=0.7, linewidths=0)
+    axes.update_datalim([(both.min(), both.min()), (both.max(), both.max())])
+    axes.autoscale_view()
+    axes.set(title="Each station left out", box_aspect=1)
+    axes.set_xlabel(literal(textwrap.fill(f"predicted {check.label}", 42)))
+    axes.set_ylabel("read")
+    axes.locator_params(nbins=4)
+    figures = f"RMSE {np.sqrt(np.mean(errors**2)):,.4g}\nmean error {errors.mean():+,.2g}\n{errors.size:,} stations"
+    axes.text(0.97, 0.03, figures, transform=axes.transAxes, ha="right", va="bottom", fontsize="small")
 
 
 def _draw_response(axes: Axes, response: Response) -> None:

@@ -19,10 +19,10 @@ from meanprocess.io import PICTURES, Output, staged
 def downscale(
     context: typer.Context,
     coarse: shared.Coarse,
-    fine: shared.Fine,
     output: Annotated[
         Path, typer.Option("--output", "-o", help=".nc, .tif or .zarr; .gpkg, .shp, .geojson, .parquet or .csv.")
     ],
+    fine: shared.Fine = None,
     value: shared.Value = None,
     covariates: shared.Covariates = None,
     labels: shared.Labels = None,
@@ -67,11 +67,13 @@ def downscale(
             downscale_tables(inputs, output, plot, levels, draws, random_state=seed, n_jobs=workers)
     else:
         from meanprocess.io import map_output, read_map, write_map
-        from meanprocess.maps import result_picture
+        from meanprocess.maps import grid_over, result_picture
 
         with dask_scheduler(chunks, scheduler, workers) as side, inputs.naming_files():
-            data, target = inputs.open_maps(side), inputs.open_onto(side)
+            data = inputs.open_maps(side)
+            target = inputs.open_onto(side, data.get("stations"))
             like = data["fine"] if target is None else target
+            like = grid_over(data["stations"]) if like is None else like
             n_values = (2 + len(levels) + draws) * (1 + (inputs.kind == "count")) * _slice_count(data, inputs.value)
             outputs = map_output(output, like[0] if isinstance(like, list) else like, n_values), Output(plot, PICTURES)
             with (

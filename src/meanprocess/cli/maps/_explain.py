@@ -26,7 +26,7 @@ _SOURCES = (
 def explain(
     context: typer.Context,
     coarse: shared.Coarse,
-    fine: shared.Fine,
+    fine: shared.Fine = None,
     output: shared.Report = None,
     value: shared.Value = None,
     covariates: shared.Covariates = None,

@@ -19,7 +19,7 @@ from meanprocess.io import Output, Source
 if TYPE_CHECKING:
     from meanprocess import MapModel
 
-_PLACES = ("longitude", "lon", "latitude", "lat")
+_PLACES = ("longitude", "lon", "latitude", "lat", "x", "y")
 _ONLY_FOR_MAPS = ("stations", "also", "history", "bias", "footprint", "model", "save_model")
 _IGNORED_BY_TABLES = ("select", "chunks", "scheduler", "extrapolate")
 
@@ -62,6 +62,10 @@ class Inputs:
 
         if bad := [each for each in flags["select"] or [] if "=" not in each]:
             raise InputError(f"--select takes DIM=STEP, such as time=1999-07, but was given {bad[0]!r}.")
+        if not flags["fine"] and flags["coarse"] != "-":
+            if flags["stations"] or Source.of(flags["coarse"]).is_netcdf:
+                raise InputError("FINE is missing. Give it, or for stations alone - as COARSE and --stations.")
+            flags = {**flags, "coarse": "-", "stations": flags["coarse"]}
         if flags["places"] and not flags["stations"]:
             raise InputError("--places says where stations are. Give their readings too, with --stations.")
         if flags["coarse"] == "-" and not (flags["stations"] or flags["also"]):
@@ -188,9 +192,11 @@ class Inputs:
         value = self._saved.value if self._saved else self.value
         if maps and (self.stations or self._saved):
             maps[0], value = _named(maps[0], value)
-        data = {"coarse": _one_or_each(maps), "fine": self._open_fine(self.fine, chunks)}
+        data = {"coarse": _one_or_each(maps), "fine": None}
         if self.stations:
             data["stations"] = self._open_stations(self.stations, value)
+        if self.fine or not self.stations:
+            data["fine"] = self._open_fine(self.fine, chunks, data.get("stations"))
         if self.history:
             data["history"] = _open_map(self.history, chunks, {})
         every = [*maps, *(data["fine"] if isinstance(data["fine"], list) else [data["fine"]])]
@@ -204,8 +210,8 @@ class Inputs:
                 data[name] = given
         return data
 
-    def open_onto(self, chunks: int | None) -> Any:
-        return self._open_fine(self.onto, chunks) if self.onto else None
+    def open_onto(self, chunks: int | None, stations: Any = None) -> Any:
+        return self._open_fine(self.onto, chunks, stations) if self.onto else None
 
     def _open_stations(self, source: Source, value: str | None) -> Any:
         from pandas import Index
@@ -232,8 +238,10 @@ class Inputs:
                 table = table[table[dim].isin(steps[_selected(steps, dim, wanted, source)])]
         return table
 
-    def _open_fine(self, sources: list[Source], chunks: int | None) -> Any:
-        maps = [self._points(each) if each.is_table else _open_map(each, chunks, self.select) for each in sources]
+    def _open_fine(self, sources: list[Source], chunks: int | None, stations: Any = None) -> Any:
+        maps = [
+            self._points(each, stations) if each.is_table else _open_map(each, chunks, self.select) for each in sources
+        ]
         return maps[0] if len(maps) == 1 else maps
 
     def read(self, source: Source, columns: list[str], **options: Any) -> Any:
@@ -246,25 +254,19 @@ class Inputs:
         labels = [*self.labels, *(name for name in also if name == self.bag)]
         return self.read(source, [*also, *(self._covariates or [])], optional=optional, labels=labels, keep_others=True)
 
-    def _points(self, source: Source) -> Any:
-        """A table under a map: its rows are points."""
-        import geopandas
+    def _points(self, source: Source, stations: Any) -> Any:
+        """A table under a map: its rows are points. It may lack covariates that the `stations` have."""
+        from meanprocess.maps import as_places
 
-        if self._covariates is None:
+        if self._covariates is None and (self.coarse or stations is None):
             raise InputError(
                 f"{source.path} is a table, whose columns may hold the answer. Name its --covariates, or '' for none."
             )
-        rows = self.read_rows(source, [self.weights] if isinstance(self.weights, str) else [], _PLACES)
-        east, north = (next((name for name in names if name in rows), None) for names in (_PLACES[:2], _PLACES[2:]))
-        if (
-            east is None
-            or north is None
-            or rows[[east, north]].select_dtypes("number").notna().sum().sum() < 2 * len(rows)
-        ):
-            raise InputError(
-                f"{source.path} needs a longitude and a latitude in every row, to lie under a map. Add them."
-            )
-        return geopandas.GeoDataFrame(rows, geometry=geopandas.points_from_xy(rows[east], rows[north]), crs=4326)
+        theirs = [name for name in self._covariates or [] if stations is not None and name in stations]
+        needed = [name for name in self._covariates or [] if name not in theirs]
+        needed += [self.weights] if isinstance(self.weights, str) else []
+        rows = self.read(source, needed, optional=[*_PLACES, *theirs], labels=self.labels, keep_others=True)
+        return as_places(rows, getattr(stations, "crs", None), str(source.path))
 
 
 def _named(coarse: Any, value: str | None) -> tuple[Any, str | None]:

@@ -11,12 +11,21 @@ Coarse = Annotated[
         help="The coarse values: a grid, polygons, a table, or - for none. FILE:NAME picks a layer or variable."
     ),
 ]
-Fine = Annotated[list[str], typer.Argument(help="The fine covariates. The first file sets the grid.")]
+Fine = Annotated[
+    list[str] | None,
+    typer.Argument(
+        help="The fine covariates. The first file sets the grid. Without any, a table as COARSE holds stations, and a "
+        "grid is laid over them."
+    ),
+]
 Value = Annotated[str | None, typer.Option(help="The variable or column of COARSE, and of the stations.")]
 Covariates = Annotated[
     list[str] | None,
     typer.Option(
-        "--covariates", "--covariate", help="Which of FINE to use, with commas; '' for none. Default: all of a grid's."
+        "--covariates",
+        "--covariate",
+        help="Which of FINE to use, with commas; '' for none. One that only the stations have is mapped from them. "
+        "Default: all of a grid's.",
     ),
 ]
 Labels = Annotated[list[str] | None, typer.Option(help="Covariates whose numbers name classes, such as land cover.")]
@@ -35,7 +44,7 @@ Noise = Annotated[
     str | None,
     typer.Option(
         help="The coarse values' standard deviation: a number, a name in COARSE, or learn. With --also, one for all "
-        "maps or one each, with commas. Default: 0."
+        "maps or one each, with commas. With no map, or as a column of the stations, each reading's. Default: 0."
     ),
 ]
 Stations = Annotated[

@@ -13,7 +13,7 @@ from meanprocess.io import TABLE_OUTPUTS, Output, staged
 def validate(
     context: typer.Context,
     coarse: shared.Coarse,
-    fine: shared.Fine,
+    fine: shared.Fine = None,
     output: shared.Report = None,
     value: shared.Value = None,
     covariates: shared.Covariates = None,

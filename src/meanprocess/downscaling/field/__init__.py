@@ -3,7 +3,9 @@
 from meanprocess.downscaling.field._conservation import contradictions
 from meanprocess.downscaling.field._explanation import Explanation
 from meanprocess.downscaling.field._field import Field
+from meanprocess.downscaling.field._left_out import left_out
 from meanprocess.downscaling.field._questions import (
+    AtPlaces,
     AtSites,
     OverRegions,
     Piece,
@@ -19,6 +21,7 @@ from meanprocess.downscaling.field._whole import MOST_EXACT_BAGS, WholeField
 
 __all__ = [
     "MOST_EXACT_BAGS",
+    "AtPlaces",
     "AtSites",
     "Explanation",
     "Field",
@@ -31,6 +34,7 @@ __all__ = [
     "contradictions",
     "covariance_root",
     "feature_sets",
+    "left_out",
     "loose",
     "sums_over",
 ]

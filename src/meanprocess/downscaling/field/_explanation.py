@@ -74,7 +74,7 @@ class Explanation:
         columns = field.model.columns
         self.used: dict[str, list[tuple[Feature, list[int]]]] = {}
         for feature, group in zip(columns.features, columns.groups, strict=True):
-            if field.model.scaling.factor[group].any():
+            if group in field.model.scaling.informative:
                 self.used.setdefault(feature.name, []).append((feature, group))
         self.slopes: dict[str, tuple[float, float]] = {}
         self.curves = {name: self._curve(name) for name in self.used}

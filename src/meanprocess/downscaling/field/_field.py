@@ -166,7 +166,10 @@ class Field:
             for index in (self._all.observations.unit[rows], units.index)
         )
         pairs = sparse.coo_array(by_row @ by_unit.T)
-        return rows[pairs.row], pairs.col
+        rows, hosts, centres = rows[pairs.row], pairs.col, self._all.observations.centres
+        # Of several in one unit, the nearest comes last, and so is the one that the unit is tied to.
+        order = np.argsort(-np.sum((centres[rows] - units.points[hosts, : centres.shape[1]]) ** 2, axis=1))
+        return rows[order], hosts[order]
 
     def _each_tile(
         self, units: Units, points: Points, work: Callable[[Tile, TileField, list[_Batch]], Result], readings: bool

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.spatial import KDTree
 
 from meanprocess._types import Array, Indices, Matrix
 from meanprocess.downscaling._options import Request
@@ -17,15 +16,13 @@ from meanprocess.downscaling.field._amounts import Shares, summarise
 from meanprocess.downscaling.field._draws import Draws
 from meanprocess.downscaling.field._field import Estimate
 from meanprocess.downscaling.field._whole import Part, WholeField
-from meanprocess.downscaling.model import Model, Sites, Units, normalised
+from meanprocess.downscaling.model import Model, Sites, Units, normalised, same_places
 from meanprocess.downscaling.tiling import InMemory
 from meanprocess.kernels import FEATURE_COUNT
 
 # A covariance is the mean over up to so many sets of random features, as long as each has about this many units.
 _MOST_FEATURE_SETS, _UNITS_A_COVARIANCE = 8, 60_000
 _NUMBERS_AT_ONCE, _CELLS_A_CHUNK = 2**26, 4000
-# A site is a station's own within this share of a fine unit's width.
-_SAME_PLACE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +94,7 @@ class AtSites:
             return sites, distance, {key: each[found] for key, each in outputs.items()}
         plain, unbound = part.units.take(found), np.zeros(part.chunk.rows.size, bool)
         own = replace(plain, points=self.sites.with_own_covariates(sites, plain.points, field.model.columns))
-        estimate = field.estimate(own, unbound, stations=self._stations(part, sites) if self.readings else None)
+        estimate = self._free(part, own, sites)
         if field.conservation(part.units, part.chunk.kept).exact.any():
             # Reproducing the cells moves each unit a little, and a site moves with its unit.
             whole = field.estimate(part.units, part.chunk.kept)
@@ -107,14 +104,39 @@ class AtSites:
             estimate = replace(estimate, latent=latent, latent_std=np.sqrt(variance.clip(min=0)))
         return sites, distance, summarise(estimate, self.request)
 
+    def _free(self, part: Part, units: Units, sites: Indices) -> Estimate:
+        """Before any cell is reproduced. A new reading has the error that is usually stated too."""
+        residuals, unbound = part.field.residuals, np.zeros(part.chunk.rows.size, bool)
+        estimate = part.field.estimate(units, unbound, stations=self._stations(part, sites) if self.readings else None)
+        if not (self.readings and part.field.model.sources[-1].stated):
+            return estimate
+        stated = np.ma.masked_invalid(residuals.known[residuals.observations.unit >= 0])
+        usual = np.ma.filled(np.ma.median(stated, axis=0), 0.0) * residuals.scale**2
+        return replace(estimate, latent_std=np.sqrt(estimate.latent_std**2 + usual))
+
     def _stations(self, part: Part, sites: Indices) -> Indices:
         """The row of the station that stands at each site, or −1."""
         observed = part.field.residuals.observations
         rows = np.flatnonzero(observed.unit >= 0)
-        if not rows.size:
-            return np.full(sites.size, -1)
-        distance, nearest = KDTree(observed.centres[rows]).query(self.sites.places[sites])
-        return np.where(distance <= _SAME_PLACE * self.sites.reach, rows[nearest], -1)
+        return np.asarray(np.append(rows, -1)[same_places(observed.centres[rows], self.sites.places[sites])])
+
+
+class AtPlaces(AtSites):
+    """The same at the sites' very places, which come as the `units` that the field is asked about."""
+
+    def units(self, field: WholeField, sites: Indices) -> InMemory:
+        places, columns = self.sites.places[sites], field.model.columns
+        points = np.column_stack([places, np.full((sites.size, sum(map(len, columns.groups))), np.nan)])
+        points = self.sites.with_own_covariates(sites, points, columns)
+        found = loose(field, points, self.sites.cells[sites].indices.astype(np.intp))
+        return replace(found, units=replace(found.units, index=sites))
+
+    def __call__(self, part: Part) -> tuple[Indices, Array, dict[str, Array]]:
+        sites, hosts = part.units.index, part.field.residuals.observations.unit
+        # Only at a station's own place is its unit's own effect shared.
+        index = np.append(hosts, hosts.max() + 1)[self._stations(part, sites)]
+        estimate = self._free(part, replace(part.units, index=index), sites)
+        return sites, np.zeros(sites.size), summarise(estimate, self.request)
 
 
 class Sums(NamedTuple):

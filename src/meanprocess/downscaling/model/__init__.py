@@ -27,6 +27,7 @@ from meanprocess.downscaling.model._footprints import (
     seen_means,
     split_for,
 )
+from meanprocess.downscaling.model._guesses import with_guess_errors, with_spreads
 from meanprocess.downscaling.model._history import History, Record, cell_pasts, filled, pasts
 from meanprocess.downscaling.model._lapse_rates import LapseRates
 from meanprocess.downscaling.model._lasting import Lasting
@@ -38,7 +39,7 @@ from meanprocess.downscaling.model._observations import (
     Observations,
     Source,
     checked_values,
-    wild_values,
+    outlying_values,
     with_outliers_named,
 )
 from meanprocess.downscaling.model._pairing import Run, climates_differ, follows
@@ -55,8 +56,8 @@ from meanprocess.downscaling.model._patches import (
 from meanprocess.downscaling.model._plain import model_from_plain, plain_model
 from meanprocess.downscaling.model._residuals import Residuals, aligned, behind_link, standardised, standardised_counts
 from meanprocess.downscaling.model._selection import selected
-from meanprocess.downscaling.model._sites import Sites, nearest_of
-from meanprocess.downscaling.model._units import Columns, Feature, Scaling, Units, cell_means, normalised
+from meanprocess.downscaling.model._sites import Sites, nearest_of, same_places
+from meanprocess.downscaling.model._units import SPREAD_OF, Columns, Feature, Scaling, Units, cell_means, normalised
 from meanprocess.downscaling.model._warps import learn_link, learn_warps
 
 __all__ = [
@@ -65,6 +66,7 @@ __all__ = [
     "FRESH",
     "LEAST_VARIANCE",
     "MEMORIES",
+    "SPREAD_OF",
     "STATE_MEMORIES",
     "WIDTHS",
     "Batch",
@@ -132,19 +134,22 @@ __all__ = [
     "nearby_means",
     "nearest_of",
     "normalised",
+    "outlying_values",
     "own_columns",
     "past_batches",
     "pasts",
     "plain_model",
     "reach_of",
     "rows_of",
+    "same_places",
     "seen_means",
     "selected",
     "split_for",
     "standardised",
     "standardised_counts",
     "white_features",
-    "wild_values",
+    "with_guess_errors",
     "with_outliers_named",
     "with_own_effect",
+    "with_spreads",
 ]

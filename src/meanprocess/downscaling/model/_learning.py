@@ -162,7 +162,7 @@ def with_own_effect(model: Model, batches: Sequence[Batch]) -> Prior:
     if any(isinstance(component, OwnEffect) for component in prior.components):
         return prior
     if model.sources[-1].stations:
-        return _with_stations_share(prior, len(model.sources) - 1, batches)
+        return _with_stations_share(prior, len(model.sources) - 1, batches, model.sources[-1].stated)
     variance = _of_individuals(model, batches) if model.columns.individuals else 0.0
     return replace(prior, components=(*prior.components, *[OwnEffect(variance)] * bool(variance)))
 
@@ -178,14 +178,17 @@ def _leave_one_out(prior: Prior, batch: Batch, source: int) -> list[tuple[Array,
     return found
 
 
-def _with_stations_share(prior: Prior, stations: int, batches: Sequence[Batch]) -> Prior:
-    """The stations' noise n is split so that the units' part, n h / (n + h), is below the field's variance h there."""
+def _with_stations_share(prior: Prior, stations: int, batches: Sequence[Batch], stated: bool) -> Prior:
+    """The stations' noise n is split so that the units' part, n h / (n + h), is below the field's variance h there.
+
+    Beside `stated` errors, all of it is the units'.
+    """
     (error,), noise = prior.of_source(stations), prior.noise(stations)
     variances = [np.median(each[1]) for batch in batches for each in _leave_one_out(prior, batch, stations)]
     hidden = float(np.mean(variances)) - noise if variances else 0.0
-    if hidden <= 0:
+    if hidden <= 0 and not stated:
         return prior
-    share = hidden / (noise + hidden)
+    share = 1 - 1e-6 if stated else hidden / (noise + hidden)
     components = [each.times(1 - share) if each is error else each for each in prior.components]
     return replace(prior, components=(*components, OwnEffect(share * noise, shares=error.shares)))
 

@@ -27,6 +27,7 @@ class Source(NamedTuple):
 
     Behind a link g, it reads the mean of g(f), unless it is `linearised` and reads g of the mean of f.
 
+    Stations whose errors are `stated` have no others: what else sets them apart is their places' own.
     One on a grid may have a `footprint`, with the spread and `edge_error` of a `Width`, and `covariates` of its own.
     """
 
@@ -44,6 +45,7 @@ class Source(NamedTuple):
     footprint_std: float = 0.0
     edge_error: float = 0.0
     covariates: Sequence[str] = ()
+    stated: bool = False
     mapped: bool = False
     linearised: bool = False
 
@@ -210,7 +212,7 @@ def checked_values(
     return values.clip(low, high), bounds
 
 
-def wild_values(values: Array) -> Mask:
+def outlying_values(values: Array) -> Mask:
     """Those that stand far apart from all others. A slice that does so as a whole is only on another scale."""
     marked = wild(values)
     return np.asarray(marked & (2 * marked.sum(axis=0) < np.isfinite(values).sum(axis=0)))
@@ -218,7 +220,7 @@ def wild_values(values: Array) -> Mask:
 
 def with_outliers_named(observed: Observations, name: str, cells: Callable[[Indices], str]) -> Observations:
     """An outlier stays in its own cell, and teaches nothing about the others."""
-    marked = wild_values(observed.values)
+    marked = outlying_values(observed.values)
     if not marked.any():
         return observed
     rows, calm = np.flatnonzero(marked.any(axis=1)), observed.values[~marked]

@@ -112,7 +112,7 @@ class _Screening:
         return _Sample(rows, values, terms, logdet)
 
     def reweigh(self) -> None:
-        """Let rows count for less where the residual is wild, or one stormy corner would pick the covariates."""
+        """Let rows count for less where the residual is large, or one stormy corner would pick the covariates."""
         squares, counts = np.zeros((2, len(self.places)))
         for sample in self.samples:
             left = sample.given(self.chosen)[1] ** 2

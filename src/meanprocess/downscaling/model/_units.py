@@ -14,12 +14,15 @@ from meanprocess._types import Array, Indices, Mask, Matrix
 from meanprocess.embeddings import Embeddings, Quadrature
 
 CELLS_PER_UNIT = 10
+# After a covariate's name, this names the standard deviation of a guess at it.
+SPREAD_OF = " (spread)"
 
 
 class Feature(NamedTuple):
     """A covariate as the model sees it: averaged over a Gaussian window of `width` pixels, or as it is.
 
-    A label has a column for each of its `classes`. `role` is "covariate", "surroundings" or "mediator".
+    A label has a column for each of its `classes`. `role` is "covariate", "surroundings" or "mediator"; or
+    "spread", for the standard deviation of a covariate that is itself an estimate.
     """
 
     name: str
@@ -54,6 +57,9 @@ class Root(NamedTuple):
             return np.asarray(x - above + self.shift * ((1 + above / reach) ** self.power - 1))
         return np.asarray(x - above + reach * ((1 + above / self.shift) ** (1 / self.power) - 1))
 
+    def slope(self, x: Array) -> Array:
+        return np.asarray((1 + x.clip(min=0) / self.shift) ** (1 / self.power - 1))
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -83,6 +89,13 @@ class Columns:
         ends = self.n_position + np.cumsum([0, *(max(feature.classes, 1) for feature in self.features)])
         return [list(range(ends[i], ends[i + 1])) for i in range(len(self.features))]
 
+    @cached_property
+    def spreads(self) -> dict[str, tuple[int, int]]:
+        """For each covariate that has a spread: its own column, and that one's."""
+        first = {(each.name, each.role): group[0] for each, group in zip(self.features, self.groups, strict=True)}
+        names = [name for name, role in first if role == "covariate" and (name + SPREAD_OF, "spread") in first]
+        return {name: (first[name, "covariate"], first[name + SPREAD_OF, "spread"]) for name in names}
+
     def with_features(self, features: Sequence[Feature]) -> Columns:
         return replace(self, features=tuple(features))
 
@@ -90,13 +103,18 @@ class Columns:
         """Points, or only their positions, with the stretch and the roots applied, or taken `back`."""
         if not (self.stretch or self.roots):
             return points
-        points, roots = points.astype(np.float64), {root.name: root for root in self.roots}
+        given, roots = points, {root.name: root for root in self.roots}
+        points = given.astype(np.float64)
         if self.stretch:
             stretch = np.linalg.inv(self.stretch) if back else np.array(self.stretch)
             points[:, : self.n_position] = points[:, : self.n_position] @ stretch
         for feature, (column, *_) in zip(self.features, self.groups, strict=True):
             if feature.name in roots and column < points.shape[1]:
                 points[:, column] = roots[feature.name](points[:, column], back=back)
+        for name, (column, spread) in self.spreads.items():
+            if name in roots and spread < points.shape[1]:
+                slope = roots[name].slope((points if back else given)[:, column])
+                points[:, spread] *= 1 / slope if back else slope
         return points
 
 
@@ -248,6 +266,8 @@ class Scaling:
         for feature, group in zip(columns.features, columns.groups, strict=True):
             if feature.classes:
                 factor[group] = float(factor[group].any())
+        for column, spread in columns.spreads.values():
+            centre[spread], factor[spread] = 0.0, factor[column]
         place = slice(columns.n_position)
         factor[place] = 1 / (CELLS_PER_UNIT * (spacing or 3 * float(np.linalg.norm(within[place])) or 1.0))
         return cls(columns, centre, factor, within * factor)
@@ -278,8 +298,9 @@ class Scaling:
 
     @property
     def informative(self) -> list[list[int]]:
-        """The columns of each feature that varies."""
-        return [group for group in self.columns.groups if self.factor[group].any()]
+        """The columns of each feature that varies, and that the field may follow."""
+        roles = zip(self.columns.features, self.columns.groups, strict=True)
+        return [group for feature, group in roles if self.factor[group].any() and feature.role != "spread"]
 
     @property
     def metric(self) -> Array:
