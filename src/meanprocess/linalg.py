@@ -27,14 +27,14 @@ class DenseFactor(Factor):
     """S = LLᵀ, with the least jitter that lets the factorisation through."""
 
     def __init__(self, matrix: Array) -> None:
-        size = float(np.mean(np.diag(matrix))) or 1.0
+        size = float(matrix.trace()) / max(len(matrix), 1) or 1.0
         for jitter in _JITTERS:
             padded = np.array(matrix, dtype=np.float64, order="F")
-            padded[np.diag_indices_from(padded)] += jitter * size
+            np.einsum("ii->i", padded)[:] += jitter * size
             lower, failed = dpotrf(padded, lower=True, overwrite_a=True)
             if not failed and np.isfinite(size):
                 self.lower: Array = lower
-                self.logdet = 2 * float(np.log(np.diag(lower)).sum())
+                self.logdet = 2 * float(np.log(lower.diagonal()).sum())
                 return
         raise np.linalg.LinAlgError("The covariance is not positive definite, even with jitter.")
 

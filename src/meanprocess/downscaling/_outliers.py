@@ -12,7 +12,7 @@ from meanprocess._types import Mask
 from meanprocess.downscaling._problem import Problem, Scene
 from meanprocess.downscaling.field import Field
 from meanprocess.downscaling.model import FRESH, Model, Patterns, Residuals, outlying_values
-from meanprocess.downscaling.tiling import tiled
+from meanprocess.downscaling.tiling import UNTILED_STATIONS, tiled, untiled
 from meanprocess.errors import warn
 from meanprocess.process import Link
 
@@ -55,7 +55,8 @@ def _outlying(model: Model, residuals: Residuals) -> Mask:
     # A reading is judged as it stands, and by its own step.
     components = [replace(each, shares=FRESH) for each in model.prior.components if not isinstance(each, Patterns)]
     plain = replace(model, link=Link(), history=None, prior=replace(model.prior, components=tuple(components)))
-    layout = tiled(replace(observed, centres=model.columns.warped(observed.centres)), observed.seen)
+    placed = replace(observed, centres=model.columns.warped(observed.centres))
+    layout = untiled(observed.seen, 0) if len(observed) <= UNTILED_STATIONS else tiled(placed, observed.seen)
     field = Field(plain, residuals, layout, observed.carried)
     sizes, worst = np.zeros(observed.values.shape), np.zeros(observed.values.shape, bool)
 

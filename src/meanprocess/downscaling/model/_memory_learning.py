@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from meanprocess._threads import thread_map
 from meanprocess._types import Array, Indices
 from meanprocess.downscaling._groups import compact_groups, evenly, members
 from meanprocess.downscaling.model._components import Local, Rows
@@ -47,9 +48,9 @@ class Block(NamedTuple):
 
     def evidence(self, variances: Array, memory: Memory) -> tuple[float, Array, Array]:
         """The log evidence, and its gradients in the log `variances` of shape (n_sets, 4) and the log time scales."""
-        correlations, pairs = memory.correlations(self.days), np.ix_(self.step, self.step)
-        by_set = np.tensordot(variances, correlations, 1)
-        covariance = sum(gram * each[pairs] for gram, each in zip(self.grams, by_set, strict=True))
+        correlations = memory.correlations(self.days)
+        by_set = np.tensordot(variances, correlations, 1).take(self.step, axis=2).take(self.step, axis=1)
+        covariance = np.einsum("kij,kij->ij", self.grams, by_set)
         evidence, _, slope = normal_evidence(DenseFactor(covariance + self.known), self.values[:, None], 1)
         at_step = np.eye(self.days.size)[self.step]
         terms = (at_step.T @ (self.grams * slope) @ at_step)[:, None] * correlations * variances[..., None, None]
@@ -102,16 +103,15 @@ def _fit(blocks: Sequence[Block], timeline: Timeline) -> tuple[Array, Memory]:
 
     def objective(theta: Array) -> tuple[float, Array]:
         variances, memory = unpacked(theta)
-        evidence, by_variance, by_time = map(
-            sum, zip(*(each.evidence(variances, memory) for each in blocks), strict=True)
-        )
+        by_block = thread_map(lambda block: block.evidence(variances, memory), blocks)
+        evidence, by_variance, by_time = map(sum, zip(*by_block, strict=True))
         totals = variances.sum(axis=1, keepdims=True)
         strain, total_strain = (theta - start) / _SPREAD, np.log(totals) / _TOTAL_SPREAD
         by_variance -= total_strain / _TOTAL_SPREAD * variances / totals
         penalty = (strain @ strain + np.sum(total_strain**2)) / 2
         return evidence - penalty, np.append(by_variance, by_time) - strain / _SPREAD
 
-    return unpacked(maximize(objective, start, start[:, None] + [-9, 5], tolerance=0.3)[0])
+    return unpacked(maximize(objective, start, start[:, None] + [-9, 5], tolerance=1.0)[0])
 
 
 def _sets(prior: Prior) -> Indices:

@@ -76,8 +76,9 @@ class Steps(Solver):
 
     def __init__(self, known: Array, wanted: Indices) -> None:
         self._shape, self._wanted = known.shape, wanted
-        self.groups = []
-        for slices in alike_columns(known):
+        self.groups, self._group_of = [], np.empty(known.shape[1], np.intp)
+        for number, slices in enumerate(alike_columns(known)):
+            self._group_of[slices] = number
             rows = np.flatnonzero(np.isfinite(known[:, slices[0]]))
             self.groups.append(Group(slices, rows, known[rows, slices[0]]))
         self._seeing = [(number, group) for number, group in enumerate(self.groups) if group.rows.size]
@@ -99,20 +100,20 @@ class Steps(Solver):
     def precision(self) -> Array:  # type: ignore[override]
         precision = np.zeros(self._shape)
         for number, (slices, rows, _) in self._seeing:
-            precision[np.ix_(rows, slices)] = self._precision(number)[:, None]
+            precision[rows[:, None], slices] = self._precision(number)[:, None]
         return precision
 
     def solve(self, values: Array) -> Array:
         alpha = np.zeros(self._shape)
         for number, (slices, rows, _) in self._seeing:
-            block = np.ix_(rows, slices)
+            block = rows[:, None], slices
             alpha[block] = self._solve(number, values[block])
         return alpha
 
     def explained(self, cross: Cross) -> Array:
         explained = np.zeros((cross.row.size, self._wanted.size))
-        for number, group in self._seeing:
-            if (own := np.isin(self._wanted, group.slices)).any():
+        for number, _ in self._seeing:
+            if (own := self._group_of[self._wanted] == number).any():
                 explained[:, own] = self._explained(number, cross)[:, None]
         return explained
 
@@ -121,7 +122,7 @@ class DenseSteps(Steps):
     def __init__(self, covariance: Array, known: Array, wanted: Indices) -> None:
         super().__init__(known, wanted)
         self._whiteners = {
-            number: DenseFactor(covariance[np.ix_(rows, rows)] + np.diag(error)).whitener
+            number: DenseFactor(covariance[rows][:, rows] + np.diag(error)).whitener
             for number, (_, rows, error) in self._seeing
         }
 
@@ -135,7 +136,7 @@ class DenseSteps(Steps):
         share = np.zeros(self._shape)
         for number, (slices, rows, _) in self._seeing:
             inverse = self._whiteners[number].T @ self._whiteners[number]
-            share[np.ix_(rows, slices)] = (inverse**2 @ noise[rows, slices[0]] / inverse.diagonal())[:, None]
+            share[rows[:, None], slices] = (inverse**2 @ noise[rows, slices[0]] / inverse.diagonal())[:, None]
         return share
 
     def _whitened(self, number: int, cross: Cross) -> Array:

@@ -21,7 +21,7 @@ PATCH_CELLS = 110
 CARRIED_DEPTH = 2
 _MOST_INSIDE = 1500
 # Up to so many stations, with no cells, are solved for as one tile.
-_UNTILED_STATIONS = 160
+UNTILED_STATIONS = 160
 # A tile looks at up to so many far rows. Each lies at least this share of its distance away from all that are nearer.
 _FAR_ROWS, _FAR_GAP, _FAR_CANDIDATES = 30, 0.35, 400
 # Tiles blend over a band this many cells wide.
@@ -243,7 +243,7 @@ def tiled(observed: Observations, parents: Mask, view: View = USUAL_VIEW) -> Lay
     """Group the `parents` of the fine units into tiles, each of which sees every source's rows in and around it."""
     tiler, tile_of = _Tiler(observed, parents, view), np.full(len(observed), -1)
     stations_alone = observed.under is not None and (observed.source[observed.seen] == observed.source[-1]).all()
-    if stations_alone and observed.seen.sum() <= _UNTILED_STATIONS:
+    if stations_alone and observed.seen.sum() <= UNTILED_STATIONS:
         return Layout(untiled(observed.seen, 0).tiles, 0 * tile_of, tiler.near.widths)
     tile_of[tiler.placed] = compact_groups(observed.centres[tiler.placed], view.cells)
     tiles = [tiler.tile(tiler.placed[group]) for group in members(tile_of[tiler.placed])]
