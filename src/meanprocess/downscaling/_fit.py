@@ -110,7 +110,7 @@ def _fields(model: Model, problem: Problem) -> list[WholeField]:
         if model.lasting and problem.stations and not scene.observations.seen[-len(problem.stations.places) :].any():
             residuals = model.lasting.observed_again(residuals, model.link, [each.spacing for each in model.sources])
         wanted = np.flatnonzero(~problem.timeline_of(scene.slices).is_mean)
-        fields.append(WholeField(model, residuals, scene.domain, wider.slices, wanted, record))
+        fields.append(WholeField(model, residuals, scene.domain, wider.slices, wanted, record, len(problem.scenes)))
     return fields
 
 

@@ -37,7 +37,7 @@ Result = TypeVar("Result")
 MOST_EXACT_BAGS = 150
 # How many quadrature points there may be in all: to solve for exactly, and to project onto landmarks.
 _EXACT_POINTS, _PROJECTED_POINTS = 2000, 200_000
-# A map is large if it has more cells and more fine units than these.
+# A map is large if it has more cells and more fine units than these, over all its scenes.
 _MANY_CELLS, _MANY_UNITS = 500, 100_000
 _WHOLE_DEPTH = 14
 
@@ -65,7 +65,8 @@ class _Shared(NamedTuple):
 class WholeField:
     """The model conditioned on all the `residuals`, whose slices have these `numbers`.
 
-    Questions are answered in the `wanted` places among them. The others still inform those.
+    Questions are answered in the `wanted` places among them. The others still inform those. The map has
+    `n_scenes` such fields, one for each state of its covariates.
     """
 
     model: Model
@@ -74,6 +75,7 @@ class WholeField:
     numbers: Indices
     wanted: Indices
     record: Record | None = None
+    n_scenes: int = 1
 
     @property
     def slices(self) -> Indices:
@@ -91,6 +93,10 @@ class WholeField:
     def layout(self) -> Layout:
         return self._layout_for(self.domain.survey.homed > 0)
 
+    @property
+    def _n_units(self) -> float:
+        return float(self.domain.survey.homed.sum() * self.n_scenes)
+
     def _layout_for(self, parents: Mask) -> Layout:
         observed = self.residuals.observations
         count = int(observed.seen.sum())
@@ -100,7 +106,7 @@ class WholeField:
             return untiled(
                 observed.seen, depth_for(count, _EXACT_POINTS if count <= MOST_EXACT_BAGS else _PROJECTED_POINTS)
             )
-        large = count > _MANY_CELLS and self.domain.survey.homed.sum() > _MANY_UNITS
+        large = count * self.n_scenes > _MANY_CELLS and self._n_units > _MANY_UNITS
         observed = replace(observed, centres=self.model.columns.warped(observed.centres))
         return tiled(observed, parents, COUNT_VIEW if self.model.poisson else QUICK_VIEW if large else USUAL_VIEW)
 
@@ -153,7 +159,7 @@ class WholeField:
 
     def _shared(self, question: Callable[[Part], Any]) -> _Shared:
         # Single precision halves the time of a large prediction, and changes it by a thousandth of its spread.
-        large = not self.model.published and self.domain.survey.homed.sum() > 10_000
+        large = not self.model.published and self._n_units > 10_000
         return _Shared(self.model, self.record, self.wanted, self.slices, np.float32 if large else np.float64, question)
 
     def ask(

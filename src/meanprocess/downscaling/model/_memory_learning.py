@@ -111,7 +111,7 @@ def _fit(blocks: Sequence[Block], timeline: Timeline) -> tuple[Array, Memory]:
         penalty = (strain @ strain + np.sum(total_strain**2)) / 2
         return evidence - penalty, np.append(by_variance, by_time) - strain / _SPREAD
 
-    return unpacked(maximize(objective, start, start[:, None] + [-9, 5], tolerance=1.0)[0])
+    return unpacked(maximize(objective, start, start[:, None] + [-9, 5], tolerance=0.3)[0])
 
 
 def _sets(prior: Prior) -> Indices:
