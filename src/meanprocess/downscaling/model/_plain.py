@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from meanprocess.downscaling.model._components import Component, OwnEffect, Patterns, RowError, SmoothError, Structure
+from meanprocess.downscaling.model._guesses import GuessError
 from meanprocess.downscaling.model._history import History
 from meanprocess.downscaling.model._lasting import Lasting
 from meanprocess.downscaling.model._learning import error_shapes
@@ -18,7 +19,7 @@ from meanprocess.downscaling.model._units import Columns, Feature, Root, Scaling
 from meanprocess.kernels import Kernel, Matern32, from_plain, to_plain
 from meanprocess.process import LINKS, Process
 
-_COMPONENTS = {kind.__name__: kind for kind in (Structure, Patterns, SmoothError, OwnEffect, RowError)}
+_COMPONENTS = {kind.__name__: kind for kind in (Structure, Patterns, SmoothError, OwnEffect, RowError, GuessError)}
 _READERS: dict[str, Any] = {"kernel": from_plain, "shape": from_plain, "shares": tuple, "landmarks": np.array}
 
 
