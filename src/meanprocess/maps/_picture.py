@@ -78,7 +78,7 @@ def result_picture(model: MapModel, result: Any, *, title: str = "") -> Figure:
     stations = view.stations(problem, field)
     panels = [
         *_sources(view, problem, field, stations),
-        *_estimate(view, words, mean, layer(f"{words.stem}_std"), stations),
+        *_estimate(view, words, mean, layer(f"{words.stem}_std"), stations, bool(problem.fine.vicinity)),
     ]
     if f"{problem.name}_bias" in result:
         biased = next(each.name for each in field.model.sources if each.biased or each.corrected)
@@ -104,7 +104,7 @@ def model_picture(problem: MapProblem, field: WholeField, curves: Mapping[str, A
         classes = _class_names(problem.fine.classes.get(name), attrs)
         along = name + _in_brackets(None if classes else attrs.get("units"))
         responses.append(plots.Response(along, label, values, effect, *band, classes))
-    panels = _estimate(view, words, mean, std, view.stations(problem, field))
+    panels = _estimate(view, words, mean, std, view.stations(problem, field), bool(problem.fine.vicinity))
     return view.draw(panels, _step(problem, field), responses, _check(words, field))
 
 
@@ -153,12 +153,17 @@ def _sources(view: _View, problem: MapProblem, field: WholeField, stations: plot
     return panels or [plots.Panel("Stations", label, np.empty(0), dots=stations)]
 
 
-def _estimate(view: _View, words: _Wording, mean: _Layer, std: _Layer, dots: plots.Dots | None) -> list[plots.Panel]:
+def _estimate(
+    view: _View, words: _Wording, mean: _Layer, std: _Layer, dots: plots.Dots | None, laid: bool
+) -> list[plots.Panel]:
+    estimate = view.panel("Fine estimate", words.name + words.unit, mean)
     spread = view.panel("Spread", f"standard deviation{words.unit}", std, "magma")
-    return [
-        view.panel("Fine estimate", words.name + words.unit, mean),
-        replace(spread, dots=dots and dots._replace(values=None)),
-    ]
+    if laid and dots and estimate.corners:
+        # The corners of a grid that was laid over the stations are extrapolated, and would take up the scales.
+        x, y = (each[1:, 1:] for each in estimate.corners)
+        among = shapely.contains_xy(shapely.convex_hull(shapely.multipoints(np.column_stack(dots[:2]))), x, y)
+        estimate, spread = (replace(each, telling=among if among.any() else None) for each in (estimate, spread))
+    return [estimate, replace(spread, dots=dots and dots._replace(values=None))]
 
 
 def _covariate_attrs(problem: MapProblem, name: str) -> Mapping[str, Any]:

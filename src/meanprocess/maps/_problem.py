@@ -41,7 +41,7 @@ from meanprocess.maps._source_grids import source_grid
 from meanprocess.maps._stations import Stations, check_units, readings_table
 
 MOST_CELLS = 5_000_000
-_CELLS_IN_VIEW = 106
+_CELLS_IN_VIEW, _LAID_PIECE = 106, 7
 # A bias has a level and a gain, which any two stations can be made to fit.
 _FEWEST_STATIONS, _FEW_STATIONS = 3, 5
 
@@ -445,6 +445,8 @@ def _cells(maps: Sequence[Coarse], linking: Fine | None, stations: Stations | No
         places = position(stations.x, stations.y, fine.support.crs, fine.support.angular)
         apart = spacing(places) or np.inf
         width = min(apart, *widths, 1e6 * pixel_width(fine.support))
+        # Clustered samples would cut a grid that was laid over them into many tiles that all see the same.
+        width = max(width, _LAID_PIECE * pixel_width(fine.support)) if fine.vicinity else width
         if fine.vicinity and fine.frame is None:
             # Any place may be asked about, however few the sites are, so the pieces follow the stations.
             partition = Partition(fine.support, np.unique(places, axis=0))

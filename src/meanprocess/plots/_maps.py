@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.path import Path
 from matplotlib.ticker import StrMethodFormatter
 
-from meanprocess._types import Array
+from meanprocess._types import Array, Mask
 from meanprocess.plots._text import literal
 
 _MOST_ACROSS, _MOST_CLASSES_NAMED = 4, 25
@@ -34,7 +34,7 @@ class Dots(NamedTuple):
 class Panel:
     """Values on a mesh with `corners` (x, y), or on `shapes`, or none. Panels with one `label` share a colour scale.
 
-    That scale has the given `limits`, or follows the values, and may be `centred` on zero.
+    That scale has the given `limits`, or follows the values, or only the `telling` ones. It may be `centred` on zero.
     """
 
     title: str
@@ -46,10 +46,11 @@ class Panel:
     limits: tuple[float, float] | None = None
     centred: bool = False
     dots: Dots | None = None
+    telling: Mask | None = None
 
-    @property
-    def coloured(self) -> list[Array]:
-        every = [self.values, self.dots.values if self.dots else None]
+    def coloured(self, *, only_telling: bool = False) -> list[Array]:
+        values = self.values[self.telling] if only_telling and self.telling is not None else self.values
+        every = [values, self.dots.values if self.dots else None]
         return [each[np.isfinite(each)] for each in every if each is not None and np.isfinite(each).any()]
 
 
@@ -95,7 +96,8 @@ def draw_maps(
     )
     places = [figure.add_subplot(down, across, number + 1) for number in range(count)]
     for number, (axes, panel) in enumerate(zip(places, panels, strict=False)):
-        _draw_panel(axes, panel, [values for each in panels if each.label == panel.label for values in each.coloured])
+        alike = [each for each in panels if each.label == panel.label]
+        _draw_panel(axes, panel, [values for each in alike for values in each.coloured(only_telling=True)])
         axes.set(xlim=(west, east), ylim=(south, north), aspect=stretch, facecolor="0.92", anchor="C")
         axes.set(title=literal(panel.title), xlabel=literal(axis_labels[0]))
         axes.set_ylabel(literal(axis_labels[1]) * (number % across == 0))
@@ -130,7 +132,8 @@ def _draw_panel(axes: Axes, panel: Panel, alike: Sequence[Array]) -> None:
         else:
             style: dict[str, Any] = {"cmap": panel.palette, "norm": norm, "linewidths": size / 45}
             drawn = axes.scatter(dots.x, dots.y, size, dots.values, edgecolors="white", **style)
-    beyond = [any((each < low).any() for each in panel.coloured), any((each > high).any() for each in panel.coloured)]
+    coloured = panel.coloured()
+    beyond = [any((each < low).any() for each in coloured), any((each > high).any() for each in coloured)]
     extend = ("neither", "min", "max", "both")[beyond[0] + 2 * beyond[1]]
     assert drawn is not None
     bar = axes.figure.colorbar(drawn, ax=axes, location="bottom", extend=extend, aspect=28, pad=0.04, shrink=0.9)

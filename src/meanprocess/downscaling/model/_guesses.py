@@ -61,7 +61,8 @@ class GuessError(Structure):
     def features(self, rng: np.random.Generator) -> Features:
         plain = super().features(rng)
         return Features(
-            lambda rows: plain.of_rows(self._rows(rows)), lambda rows, points: plain.of_points(rows, self._points(points))
+            lambda rows: plain.of_rows(self._rows(rows)),
+            lambda rows, points: plain.of_points(rows, self._points(points)),
         )
 
 

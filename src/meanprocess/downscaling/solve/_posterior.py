@@ -193,7 +193,16 @@ class TilePosterior:
         """The mean, and the variance at an amplitude of one."""
         cross = self.cross(points)
         prior = np.sum([component.diag(points) for component in self.question.components], axis=0)
-        return self.mean(points, cross), (prior[:, None] - self.solution.solver.explained(cross)).clip(min=0)
+        mean = self.mean(points, cross)
+        return mean + self._bend(points, mean), (prior[:, None] - self.solution.solver.explained(cross)).clip(min=0)
+
+    def _bend(self, points: Points, mean: Array) -> Array | float:
+        """What averaging over each guessed covariate adds to the `mean`, by Gauss and Hermite's two points c ± s."""
+        total: Array | float = 0.0
+        for column, spread in self.model.columns.spreads.values():
+            step = np.outer(points.x[:, spread], np.arange(points.x.shape[1]) == column)
+            total += sum(self.mean(points._replace(x=points.x + each)) for each in (step, -step)) / 2 - mean
+        return total
 
     def bias(self, source: int, points: Points, mean: Array) -> Array:
         """What a source would read at the points, less the field's `mean` there."""
