@@ -14,7 +14,7 @@ from meanprocess.downscaling._groups import depth_for, evenly
 from meanprocess.downscaling._mediation import DONOR_DEPTH, lend_covariates
 from meanprocess.downscaling._outliers import with_outlying_readings
 from meanprocess.downscaling._problem import Problem, Scene, condensed, with_sound_covariates, with_stations
-from meanprocess.downscaling._records import with_records
+from meanprocess.downscaling._records import with_past_behind, with_records, within_experience
 from meanprocess.downscaling._source_grids import lapse_offsets, with_footprints, with_parts
 from meanprocess.downscaling.field import MOST_EXACT_BAGS, WholeField
 from meanprocess.downscaling.model import (
@@ -52,7 +52,7 @@ from meanprocess.downscaling.model import (
 from meanprocess.downscaling.tiling import PATCH_CELLS, PATCHES, Reading, choose_patches, compute
 from meanprocess.embeddings import choose_landmarks
 from meanprocess.kernels import Kernel
-from meanprocess.process import Exponential, Link, link_for
+from meanprocess.process import Exponential, Link, Power, link_for
 
 _BAGS_A_PATCH, _COUNTS_A_PATCH, _LANDMARKS = 50, 300, 250
 # Where only the weights change from scene to scene, each learns from so many on either side.
@@ -71,7 +71,7 @@ def fit(
     model = _unlearned(problem, method)
     if model.published:
         return _published_fields(model, problem, kernel, learned=False)
-    model = _with_link(model, problem)
+    model, problem = _with_link(model, problem)
     if kernel is None and problem.columns.features and not problem.scenes[0].mediator:
         read = partial(_patches, model, problem)
         model = _with_columns(model, selected(read, problem.columns, problem.spacing, problem.smoothable))
@@ -82,7 +82,7 @@ def fit(
     problem = with_outlying_readings(learned, placed, partial(_residuals, learned, placed))
     if problem is not placed:
         plain = _unlearned(problem, method)
-        model = _with_link(replace(model, link=plain.link, sources=plain.sources), problem)
+        model, problem = _with_link(replace(model, link=plain.link, sources=plain.sources), problem)
         learned, patches, batches = _in_space(model, problem, kernel)
     progress(0.7)
     learned = _in_time(learned, problem, patches, batches)
@@ -97,6 +97,7 @@ def condition(model: Model, problem: Problem) -> list[WholeField]:
     problem = with_footprints(with_records(with_sound_covariates(problem)), model.sources)
     if model.published:
         return _published_fields(model, problem, None, learned=True)
+    problem = with_past_behind(model.link, problem) if isinstance(model.link, Power) else problem
     problem = _with_points(model, problem)[1]
     return _fields(model, with_outlying_readings(model, problem, partial(_residuals, model, problem)))
 
@@ -110,7 +111,8 @@ def _fields(model: Model, problem: Problem) -> list[WholeField]:
         if model.lasting and problem.stations and not scene.observations.seen[-len(problem.stations.places) :].any():
             residuals = model.lasting.observed_again(residuals, model.link, [each.spacing for each in model.sources])
         wanted = np.flatnonzero(~problem.timeline_of(scene.slices).is_mean)
-        fields.append(WholeField(model, residuals, scene.domain, wider.slices, wanted, record, len(problem.scenes)))
+        for seen, some in within_experience(scene, residuals, wanted):
+            fields.append(WholeField(model, seen, scene.domain, wider.slices, some, record, len(problem.scenes)))
     return fields
 
 
@@ -145,7 +147,7 @@ def _unlearned(problem: Problem, method: str) -> Model:
     values = np.concatenate(
         [each.values[np.isfinite(each.values) & np.isfinite(each.variance)] for each in observations]
     )
-    censored = problem.additive or (None if problem.kind == "mean" else False)
+    censored = problem.additive or bool(problem.record) or (None if problem.kind == "mean" else False)
     link: Link = link_for(*problem.bounds, values, censored=censored)
     link = Exponential(0.0) if problem.kind == "count" and method == "auto" else link
     ranges = {
@@ -164,25 +166,26 @@ def _unlearned(problem: Problem, method: str) -> Model:
     model = Model(
         scaling, link, problem.kind, method, problem.sources, Prior.of([], problem.sources), problem.effects, ranges
     )
-    if problem.record:
-        model = replace(model, history=problem.record.sized(observations[0], History().seasonal))
     return _behind(link, model, problem)
 
 
 def _behind(link: Link, model: Model, problem: Problem) -> Model:
     """The model with this link, and with its sources aligned behind that."""
-    model = replace(model, link=link)
+    history = problem.record and problem.record.sized(problem.scenes[0].observations, History().seasonal)
+    model = replace(model, link=link, history=history)
     scenes = [
         (behind_link(s.observations, link, _usual(model, problem, s))[0], s.observations.source) for s in problem.scenes
     ]
     return replace(model, sources=aligned(problem.sources, scenes))
 
 
-def _with_link(model: Model, problem: Problem) -> Model:
+def _with_link(model: Model, problem: Problem) -> tuple[Model, Problem]:
     if np.isnan(problem.floor) or problem.additive or model.poisson or problem.scenes[0].mediator:
-        return model
+        return model, problem
     patches = _patches(model, problem, model.columns)
-    return _behind(learn_link(model.link, problem.floor, patches, model.columns, problem.spacing), model, problem)
+    link = learn_link(model.link, problem.floor, patches, model.columns, problem.spacing)
+    problem = with_past_behind(link, problem)
+    return _behind(link, model, problem), problem
 
 
 def _with_columns(model: Model, columns: Columns) -> Model:

@@ -101,8 +101,11 @@ class Problem:
 
     @property
     def additive(self) -> bool:
-        """Biases and past fields add to the quantity itself, which only a censored link leaves as it is."""
-        return self.record is not None or any(source.biased for source in self.sources)
+        """Biases add to the quantity itself, which only a censored link leaves as it is.
+
+        So does the difference between a source's past and its plain cells'.
+        """
+        return bool(self.record and self.grids) or any(source.biased or source.corrected for source in self.sources)
 
     def timeline_of(self, slices: Indices) -> Timeline:
         return self.timeline.take(slices) if self.timeline else Timeline(slices, np.zeros(slices.size))

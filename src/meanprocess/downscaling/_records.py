@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from meanprocess.downscaling.model import (
     FEWEST_YEARS,
     Mapping,
     Observations,
+    Residuals,
     Run,
     Units,
     cell_pasts,
@@ -23,6 +25,9 @@ from meanprocess.downscaling.model import (
 )
 from meanprocess.downscaling.tiling import gather
 from meanprocess.errors import InputError, warn
+from meanprocess.process import Link
+
+_STEPS_A_DOUBLING, _FARTHEST = 2, 64.0
 
 
 def with_records(problem: Problem) -> Problem:
@@ -39,6 +44,42 @@ def with_records(problem: Problem) -> Problem:
     for run in runs:
         problem = _mapped(problem, run)
     return problem
+
+
+def with_past_behind(link: Link, problem: Problem) -> Problem:
+    """With the past fields as the process sees them. No source may have a past of its own."""
+    if problem.record is None:
+        return problem
+    record, scenes = problem.record, [each._replace(domain=each.domain.behind(link)) for each in problem.scenes]
+    truth = _true_pasts(*_past_means(replace(problem, scenes=scenes)))
+    found = [replace(scene.observations, past=truth, past_truth=truth) for scene in scenes]
+    record = record.levelled(found[0])
+    return replace(problem, record=record, scenes=[each._replace(record=record) for each in scenes]).observing(found)
+
+
+def within_experience(scene: Scene, residuals: Residuals, wanted: Indices) -> Iterator[tuple[Residuals, Indices]]:
+    """The `wanted` slices in sets, each with the past that it is to be corrected by.
+
+    A source's error does not grow beyond the largest that it was seen to have. So in a slice that varies r times as
+    much as any past date, the error's patterns are divided by r, and the result tends to the source's own change.
+    """
+    observed = residuals.observations
+    errors = observed.past - observed.past_truth
+    if not (scene.record and errors.any() and (widest := scene.record.widest_scale)):
+        yield residuals, wanted
+        return
+    first = residuals.standard[observed.source == observed.source[observed.seen].min()] * residuals.scale
+    scale = np.sqrt(np.nansum(first**2, axis=0) / np.isfinite(first).sum(axis=0).clip(min=1))
+    # Slices with one divisor share a factorisation.
+    steps = np.round(_STEPS_A_DOUBLING * np.log2((scale[wanted] / widest).clip(1, _FARTHEST)))
+    errors -= errors.mean(axis=1, keepdims=True)
+    for step in np.unique(steps):
+        past = observed.past - (1 - 2 ** (-step / _STEPS_A_DOUBLING)) * errors
+        yield replace(residuals, observations=replace(observed, past=past)), wanted[steps == step]
+
+
+def _true_pasts(observed: Observations, means: Array) -> Array:
+    return pasts(replace(observed, past=np.nan * observed.past), means)[1]
 
 
 def _cell_pasts(_: Indices, units: Units) -> Array:
@@ -111,7 +152,7 @@ def _nested(scene: Scene) -> Scene:
 
 def _beside_history(run: Run, observed: Observations, means: Array) -> Run:
     """With the cells' means of the past fields as its record."""
-    truth = pasts(replace(observed, past=np.nan * observed.past), means)[1]
+    truth = _true_pasts(observed, means)
     dates = np.flatnonzero(np.isfinite(means).any(axis=0))
     return run._replace(record=run.record.holding(truth[observed.source == 0]).take(dates))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from meanprocess.downscaling import Feature, Reading, Surface, Survey, Units, co
 from meanprocess.errors import InputError, listing
 from meanprocess.geo import Grid, Overlap, StraightGrid, Support, Window, overlap, position
 from meanprocess.maps._fine import Fine, Layer
+from meanprocess.process import Link
 
 _BLOCK_SIDE = 384
 # Where a cell lies is remembered to this many rows and columns.
@@ -109,7 +110,8 @@ class Reader:
     """From windows of stored values to units in cells. It holds no pixels, so it is cheap to send to a worker.
 
     `n_stations` rows with no units follow the `sources`' cells. `stretch` turns the model's pixels into this map's.
-    If `nested`, each unit lies wholly in the cell of the first source that has most of it.
+    If `nested`, each unit lies wholly in the cell of the first source that has most of it. Past fields are read
+    behind the `link`.
     """
 
     support: Support
@@ -123,6 +125,7 @@ class Reader:
     surface: Surface | None = None
     stretch: float = 1.0
     nested: bool = False
+    link: Link = field(default_factory=Link)
 
     @cached_property
     def anchors(self) -> Array:
@@ -197,6 +200,7 @@ class Reader:
             past = self.history.packing(np.reshape(stored[-1], (-1, index.size))[:, kept]).T.astype(
                 np.float64, order="C"
             )
+            past = self.link.inverse(past)
         mass = sparse.csr_array(shares if kept.size == index.size else shares[:, kept])
         mass = sparse.csr_array((mass.data * size[kept][mass.indices], mass.indices, mass.indptr), mass.shape)
         return Units(np.column_stack(columns), mass, home[kept], index[kept], size[kept], past)
@@ -313,6 +317,9 @@ class MapDomain:
 
     def nested(self) -> MapDomain:
         return MapDomain.of(replace(self.reader, nested=True), self.fine)
+
+    def behind(self, link: Link) -> MapDomain:
+        return replace(self, reader=replace(self.reader, link=link))
 
     def with_surface(self, surface: Surface | None) -> MapDomain:
         return replace(self, reader=replace(self.reader, surface=surface))

@@ -268,7 +268,8 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
             request = replace(request, extras=(*extras, *bias_suffixes(model).values()))
             lazy = bool(fine.frame) and (fine.lazy or problem.lazy)
             _check_size(fine.size * problem.slices.size, request, lazy)
-            advance = counting(progress, sum(survey.homed.sum() for survey in surveys))
+            jobs = [(run, domain) for field, domain in jobs for run in field.in_runs()]
+            advance = counting(progress, sum((domain or field.domain).survey.homed.sum() for field, domain in jobs))
             question = Values(request, advance)
             painted = [(field.slices, _painted(field, domain, fine, question, lazy)) for field, domain in jobs]
         outputs = joined(painted, Canvas(fine, 1, request), problem.slices.size, lazy)
@@ -286,7 +287,8 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
             assert isinstance(field.domain, MapDomain)
             for domain, slices in domains:
                 if (places := np.flatnonzero(np.isin(field.slices, slices))).size:
-                    jobs.append((field.of_slices(places), domain.with_surface(field.domain.reader.surface)))
+                    reader = field.domain.reader
+                    jobs.append((field.of_slices(places), domain.with_surface(reader.surface).behind(reader.link)))
         return fine, jobs
 
     def at(

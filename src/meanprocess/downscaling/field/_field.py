@@ -245,8 +245,9 @@ class Field:
             if message := conservation.misses(model.link.mean(latent, std)):
                 warn_user(message)
         if error := self.residuals.observations.mapping_error:
-            std = np.sqrt(std**2 + error.variance(units.home, self.residuals.timeline, latent))
-            errors = error.added_to(errors, units.home, self.residuals.timeline, draws.seed) if draws else errors
+            where = units.home, self.residuals.timeline, model.link
+            std = np.sqrt(std**2 + error.variance(*where, latent))
+            errors = error.added_to(errors, *where, draws.seed) if draws else errors
         degrees = 1 / inverse_degrees.clip(min=1e-12)
         return Estimate(model.link, latent, std, degrees, free_std, errors, unsupported, biases, samples)
 
@@ -349,6 +350,6 @@ class Field:
                 shifts = constraint.shifts(by_cell[cells, each].astype(np.float64), own)
                 found[:, each] -= weights @ sparse.diags_array(slope[:, each]) @ constraint.shares @ shifts
         if error := self.residuals.observations.mapping_error:
-            root = error.root_of_sums(weights, units.home, self.residuals.timeline, estimate.latent)
+            root = error.root_of_sums(weights, units.home, self.residuals.timeline, estimate.mean())
             found[..., : root.shape[2]] += root
         return found

@@ -15,6 +15,7 @@ from meanprocess.downscaling._groups import depth_for, evenly
 from meanprocess.downscaling.field._field import Field
 from meanprocess.downscaling.field._intervals import IntervalField
 from meanprocess.downscaling.model import Model, Observations, Record, Residuals, Timeline, Units
+from meanprocess.downscaling.solve import ALIKE_SLICES, windows
 from meanprocess.downscaling.tiling import (
     COUNT_VIEW,
     QUICK_VIEW,
@@ -118,6 +119,25 @@ class WholeField:
 
     def of_slices(self, places: Indices) -> WholeField:
         return self.changed(wanted=self.wanted[places])
+
+    def in_runs(self) -> list[WholeField]:
+        """A long record as shorter ones, so that no task holds all of it. Steps that inform each other stay whole."""
+        every = np.arange(self.numbers.size)
+        if every.size <= ALIKE_SLICES or self.residuals.timeline.means is not None:
+            return [self]
+        if any(window.linked for window in windows(self.model, self.residuals)):
+            return [self]
+        runs = np.array_split(every, -(-every.size // ALIKE_SLICES))
+        return [
+            self.changed(
+                residuals=self.residuals.of_slices(run),
+                numbers=self.numbers[run],
+                wanted=wanted,
+                record=self.record and self.record.of_slices(run),
+            )
+            for run in runs
+            if (wanted := np.flatnonzero(np.isin(run, self.wanted))).size
+        ]
 
     def between_steps(self, timeline: Timeline) -> WholeField:
         """The field at other times, which become slices with no value. They are numbered from zero, in their order."""

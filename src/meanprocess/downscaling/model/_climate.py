@@ -21,6 +21,7 @@ from meanprocess._types import Array, Indices, Mask, Matrix
 from meanprocess.downscaling._groups import compact_groups, evenly, members
 from meanprocess.downscaling.model._memory import Timeline
 from meanprocess.errors import InputError
+from meanprocess.process import Link
 
 FEWEST_YEARS = 2
 # There is a mapping for the middle of each month, and a window about every fifteenth year.
@@ -310,26 +311,30 @@ class MappingError(NamedTuple):
         seasons = self._seasons(timeline)
         return np.asarray(np.einsum("rjt,tj->rt", self.root @ self.root.swapaxes(1, 2) @ seasons.T, seasons))
 
-    def _amount(self, latent: Array) -> Array:
-        return np.ones_like(latent) if self.floor is None else (latent - self.floor).clip(min=0)
+    def _effect(self, link: Link, latent: Array) -> Array:
+        """How far an error of one moves the field behind the link. That is a power of the amount above any floor."""
+        if self.floor is None:
+            return np.ones_like(latent)
+        return np.asarray((link(latent) - self.floor).clip(min=0) / link.slope(latent).clip(min=1e-300))
 
-    def variance(self, rows: Indices, timeline: Timeline, latent: Array) -> Array:
+    def variance(self, rows: Indices, timeline: Timeline, link: Link, latent: Array) -> Array:
         """At units in these `rows`, where the field is `latent`, of shape (n_units, n_slices)."""
-        return np.asarray(self._log_variance(timeline)[rows] * self._amount(latent) ** 2)
+        return np.asarray(self._log_variance(timeline)[rows] * self._effect(link, latent) ** 2)
 
-    def added_to(self, draws: Array, rows: Indices, timeline: Timeline, seed: int) -> Array:
+    def added_to(self, draws: Array, rows: Indices, timeline: Timeline, link: Link, seed: int) -> Array:
         """`draws` have one more axis. Their errors are centred, so that on average they have the best mapping."""
         normals = np.random.default_rng([seed, 4]).standard_normal((self.root.shape[2], draws.shape[2]))
         errors = self._seasons(timeline) @ (self.root @ (normals - normals.mean(axis=1, keepdims=True)))
-        if self.floor is not None:
-            factors = np.exp(errors)
-            errors = factors / factors.mean(axis=2, keepdims=True) - 1
-        return np.asarray(draws + errors[rows] * self._amount(draws))
+        if self.floor is None:
+            return np.asarray(draws + errors[rows])
+        factors, amounts = np.exp(errors), link(draws) - self.floor
+        factors /= factors.mean(axis=2, keepdims=True)
+        return np.where(amounts > 0, link.inverse(self.floor + amounts * factors[rows]), draws)
 
-    def root_of_sums(self, weights: Matrix, rows: Indices, timeline: Timeline, latent: Array) -> Array:
+    def root_of_sums(self, weights: Matrix, rows: Indices, timeline: Timeline, mean: Array) -> Array:
         """That of the covariance of weighted sums of the units, of shape (n_sums, n_slices, n_years)."""
-        by_slice = zip(self._amount(latent).T, self._seasons(timeline), strict=True)
-        return np.stack([weights @ (amount[:, None] * (own @ self.root)[rows]) for amount, own in by_slice], axis=1)
+        by_slice = zip(self._effect(Link(), mean).T, self._seasons(timeline), strict=True)
+        return np.stack([weights @ (effect[:, None] * (own @ self.root)[rows]) for effect, own in by_slice], axis=1)
 
 
 def nearby_means(places: Array, wanted: Array) -> Matrix:

@@ -79,6 +79,11 @@ class Record(NamedTuple):
         first = observed.past[observed.seen & (observed.source == observed.source[observed.seen].min())]
         return self._replace(level=first.mean(axis=0), sample=first[evenly(len(first), _SAMPLED_ROWS)])
 
+    @property
+    def widest_scale(self) -> float:
+        """The most that any date varied from row to row, about the rows' means."""
+        return float((self.sample - self.sample.mean(axis=1, keepdims=True)).std(axis=0).max())
+
     def of_slices(self, slices: Indices) -> Record:
         return self._replace(now=self.now[slices])
 

@@ -30,9 +30,11 @@ from meanprocess.embeddings import Embeddings, inner, squared_norms
 from meanprocess.linalg import DenseFactor
 
 # A window has up to so many slices that share a few factorisations, or so many that each have their own.
-_ALIKE_SLICES, _UNLIKE_SLICES = 1024, 64
+ALIKE_SLICES, _UNLIKE_SLICES = 1024, 64
 # The smoother keeps about this many numbers. Beyond its own steps it sees the next few, and a sample of the rest.
 _SMOOTHER_VALUES, _MARGIN_STEPS, _FAR_STEPS = 3e7, 16, 64
+# A corrected source's squared residual counts as this at most. Beyond it the source has drifted, and not the field.
+_MOST_DRIFT = 3.0
 
 
 class Window(NamedTuple):
@@ -63,7 +65,7 @@ def windows(model: Model, residuals: Residuals) -> list[Window]:
                 )
     if (slices := np.flatnonzero(alone)).size:
         few = not model.poisson and len(alike_columns(residuals.known[:, slices])) <= _UNLIKE_SLICES
-        runs = np.array_split(slices, -(-slices.size // (_ALIKE_SLICES if few else _UNLIKE_SLICES)))
+        runs = np.array_split(slices, -(-slices.size // (ALIKE_SLICES if few else _UNLIKE_SLICES)))
         found += [Window(run, run, False) for run in runs]
     return found
 
@@ -223,6 +225,8 @@ class TilePosterior:
         noise = solver.noise_share(known + sum(errors, np.zeros(self.gain.size))[:, None] + LEAST_VARIANCE)
         seen = (solver.precision > 0) & (self.residuals.scale > 0) & (self.residuals.timeline.days >= 0)
         squares = np.divide(alpha**2, solver.precision, out=np.zeros(alpha.shape), where=seen)
+        corrected = np.array([source.corrected for source in model.sources])[self.rows.source]
+        squares[corrected] = squares[corrected].clip(max=_MOST_DRIFT)
         return LeaveOneOut(squares, np.where(seen, (1 - noise).clip(0, 1) ** 2, 0), solver.precision)
 
     # The quadrature points serve as probes too: the posterior at them shows what it does inside each cell.

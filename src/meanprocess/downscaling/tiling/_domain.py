@@ -16,6 +16,7 @@ from meanprocess._types import Array, Indices, Mask, Matrix
 from meanprocess.downscaling._groups import compact_groups, runs
 from meanprocess.downscaling.model import Columns, Feature, Units
 from meanprocess.errors import MeanprocessWarning, warn
+from meanprocess.process import Link
 
 Result = TypeVar("Result")
 
@@ -74,6 +75,9 @@ class Domain(Protocol):
     def nested(self) -> Domain:
         """The same, with each unit wholly in the cell of the first source that has most of it."""
 
+    def behind(self, link: Link) -> Domain:
+        """The same, with its past fields read behind this link."""
+
 
 @dataclass(frozen=True, eq=False)
 class InMemory:
@@ -98,6 +102,10 @@ class InMemory:
 
     def nested(self) -> InMemory:
         """A table's rows each lie in one bag."""
+        return self
+
+    def behind(self, link: Link) -> InMemory:
+        """A table has no past."""
         return self
 
     def _read(self, plan: tuple[Indices, Sequence[Feature]], _: None) -> Units:
