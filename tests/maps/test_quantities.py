@@ -176,3 +176,12 @@ def test_steps_that_agree_to_seven_digits_differ(scene):
         mp.downscale(
             hills.coarse.expand_dims(day=[2459000.25, 2459001.0]), hills.height.expand_dims(day=[2459000.0, 2459001.0])
         )
+
+
+@pytest.mark.filterwarnings("ignore::meanprocess.MeanprocessWarning")
+def test_wet_and_dry_cells_that_share_a_coast_s_few_pixels_stay_in_range(scene):
+    hills, cells, rng = scene((16, 16)), scene((7, 7), step=0.63, corner=(39.9, -100.1)), np.random.default_rng(0)
+    land = hills.height.where(hills.noise(1, seed=3) > 0)
+    rain = cells.truth.expand_dims(member=12).copy(data=rng.normal(size=(12, 7, 7)).clip(min=0) ** 4)
+    result = mp.downscale(rain, land, bounds=(0, None), draws=2)
+    assert max(result.tas.max(), result.tas_draws.max()) < 30 * rain.max()

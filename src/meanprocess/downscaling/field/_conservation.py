@@ -18,6 +18,8 @@ from meanprocess.process import Link
 # So far out that every link gives its bound exactly.
 ON_THE_BOUND = 1e30
 _ROOM = 0.5
+# In the larger of a slice's scale and its worst first miss.
+_MOST_SHIFT = 30
 _MOST_STEPS, _MOST_INNER_STEPS = 80, 12
 
 
@@ -78,20 +80,25 @@ class Constraint:
         latent, active = latent.copy(), np.arange(latent.shape[1])
         tolerance = 1e-11 * (np.abs(goal).max(axis=0) + link.scale)
         far = np.abs(goal - self.weights @ link.mean(latent, std)) * link.step / link.scale
-        newton, smooth = (
-            Newton(link, goal, scale + far + 1e-9 * link.step),
-            std is not None or not link.censored,
-        )
+        newton, smooth = Newton(link, goal, scale + far + 1e-9 * link.step), std is not None or not link.censored
+        # Cells that share units may ask for what no field within the bounds can give, and would then pull against
+        # each other without end. So a cell's whole shift is limited, and at the limit it gives way.
+        total, limit = np.zeros(goal.shape), _MOST_SHIFT * newton.radius.max(axis=0) if self._coupled else np.inf
+        limit = np.broadcast_to(limit, goal.shape)
         for _ in range(_MOST_STEPS):
             reached = self.weights @ link.mean(latent[:, active], None if std is None else std[:, active])
-            unsettled = np.abs(newton.goal - reached).max(axis=0) > tolerance[active]
+            free = total[:, active] * np.sign(newton.goal - reached) < limit[:, active]
+            unsettled = np.abs(free * (newton.goal - reached)).max(axis=0) > tolerance[active]
             if not unsettled.any():
                 break
-            active = active[unsettled]
+            active, free = active[unsettled], free[:, unsettled]
             newton.keep(unsettled)
             miss, damping = newton(reached[:, unsettled], smooth)
             slope = link.slope(latent[:, active], None if std is None else std[:, active])
-            latent[:, active] += self.shares @ self.shifts(miss, slope, damping)
+            step = self.shifts(free * miss, slope, np.where(free, damping, 1e30)).clip(-newton.radius, newton.radius)
+            moved = (total[:, active] + step).clip(-limit[:, active], limit[:, active])
+            latent[:, active] += self.shares @ (moved - total[:, active])
+            total[:, active] = moved
         return latent
 
 
