@@ -174,6 +174,11 @@ def standard_quantiles(degrees: Array, levels: Array) -> Array:
     return np.stack([np.interp(1 / degrees, inverse, column) for column in table.T], axis=-1)
 
 
+def quartile_share(degrees: Array) -> Array:
+    """The variance of the normal law that has the quartiles of Student's t, as a share of t's own."""
+    return np.asarray((1 - 2 / degrees) * (1 + 0.8 / degrees))
+
+
 def amplitude_draws(degrees: Array, normal: Array) -> Array:
     """√((ν − 2) / χ²), whose mean square is one, from standard normal values (Wilson and Hilferty 1931)."""
     spread = 2 / (9 * degrees)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from meanprocess._types import Array, Indices
-from meanprocess.downscaling.field._amplitude import Amplitude, Neighbourhood, Texture, amplitude_draws
+from meanprocess.downscaling.field._amplitude import Amplitude, Neighbourhood, Texture, amplitude_draws, quartile_share
 from meanprocess.downscaling.field._draws import Draws, ErrorRoots, RandomFeatures, reconciling
 from meanprocess.downscaling.model import Model, Points, Residuals, Rows
 from meanprocess.downscaling.solve import Question, TilePosterior
@@ -46,6 +46,7 @@ class TileField:
         near = Neighbourhood(rows.places, widths)
         self.posterior = TilePosterior(model, rows, residuals, linked, question, near.wide_amplitude, dtype)
         self._amplitude: Amplitude | None = None
+        self._of_stations = all(model.sources[each].stations for each in np.unique(rows.source))
         if not (model.published or model.poisson):
             seen, texture = np.isfinite(residuals.standard), None
             several = residuals.observations.exact & (rows.crowding < 1)[:, None]
@@ -58,7 +59,9 @@ class TileField:
         if self._amplitude:
             variance, degrees = self._amplitude(points.x, mean, variance)
         if self.model.link.bounded:
-            # A link's moments are those of a normal f, so its quantiles and draws must be too.
+            # A link's moments are those of a normal f, so its quantiles and draws must be too. Where the
+            # residuals are of stations alone, t's whole variance would lift the mean of a skewed quantity.
+            variance = variance * quartile_share(degrees) if self._of_stations else variance
             degrees = np.array(np.inf)
         residuals, biased = self.residuals, self.model.prior.biased
         biases = np.empty((*mean.shape, biased.size))
