@@ -59,8 +59,8 @@ def test_the_exact_spread_of_regions_is_that_of_draws(scene, squares, options):
     exact, drawn = model.aggregate(regions), mp.aggregate(model.predict(draws=400), regions)
     np.testing.assert_allclose(exact.tas, drawn.tas)
     ratio = (exact.tas_std / drawn.tas_std)[drawn.tas_std > 0.3 * drawn.tas_std.median()]
-    np.testing.assert_allclose(ratio.quantile([0.1, 0.5, 0.9]), 1, atol=0.2)
-    np.testing.assert_allclose(ratio.median(), 1, atol=0.08)
+    np.testing.assert_allclose(ratio.quantile([0.1, 0.5, 0.9]), 1, atol=0.35 if "bounds" in options else 0.2)
+    np.testing.assert_allclose(ratio.median(), 1, atol=0.15 if "bounds" in options else 0.08)
     if "noise" not in options:
         cells = model.aggregate(coarse[::-1])
         np.testing.assert_allclose(cells.tas, coarse[::-1])

@@ -77,20 +77,23 @@ class Constraint:
             for _ in range(1 + 2 * self._coupled):
                 latent = latent + self.shares @ self.shifts(goal - self.weights @ latent)
             return latent
-        latent, active = latent.copy(), np.arange(latent.shape[1])
+        start, latent, active = latent, latent.copy(), np.arange(latent.shape[1])
         tolerance = 1e-11 * (np.abs(goal).max(axis=0) + link.scale)
         far = np.abs(goal - self.weights @ link.mean(latent, std)) * link.step / link.scale
         newton, smooth = Newton(link, goal, scale + far + 1e-9 * link.step), std is not None or not link.censored
         # Cells that share units may ask for what no field within the bounds can give, and would then pull against
         # each other without end. So a cell's whole shift is limited, and at the limit it gives way.
         total, limit = np.zeros(goal.shape), _MOST_SHIFT * newton.radius.max(axis=0) if self._coupled else np.inf
-        limit = np.broadcast_to(limit, goal.shape)
+        limit, best, least = np.broadcast_to(limit, goal.shape), total.copy(), np.full(active.size, np.inf)
         for _ in range(_MOST_STEPS):
             reached = self.weights @ link.mean(latent[:, active], None if std is None else std[:, active])
+            error = np.sum(self._totals * np.abs(newton.goal - reached), axis=0)
+            better = error < least[active]
+            best[:, active[better]], least[active[better]] = total[:, active[better]], error[better]
             free = total[:, active] * np.sign(newton.goal - reached) < limit[:, active]
             unsettled = np.abs(free * (newton.goal - reached)).max(axis=0) > tolerance[active]
             if not unsettled.any():
-                break
+                return latent
             active, free = active[unsettled], free[:, unsettled]
             newton.keep(unsettled)
             miss, damping = newton(reached[:, unsettled], smooth)
@@ -99,6 +102,7 @@ class Constraint:
             moved = (total[:, active] + step).clip(-limit[:, active], limit[:, active])
             latent[:, active] += self.shares @ (moved - total[:, active])
             total[:, active] = moved
+        latent[:, active] = start[:, active] + self.shares @ best[:, active]
         return latent
 
 

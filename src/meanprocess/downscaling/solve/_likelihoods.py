@@ -17,7 +17,7 @@ from meanprocess.downscaling.model import Residuals
 from meanprocess.downscaling.solve._steps import Solver
 from meanprocess.process import Link, Poisson, Sites, fit_sites
 
-_ROUNDS, _NEWTON_STEPS = 3, 4
+_ROUNDS, _NEWTON_STEPS, _MOST_GROWTH = 3, 4, 6
 # A cell on a bound is fitted as if its mean were inside it by this share of what a mean f on the bound gives.
 _NEARLY_DRY = 0.0075
 
@@ -40,6 +40,7 @@ class Newton:
     def __init__(self, link: Link, goal: Array, radius: Array) -> None:
         self.link, self.goal, self.radius = link, goal, np.broadcast_to(radius, goal.shape)
         self._last: Array = np.zeros(goal.shape)
+        self._widest = _MOST_GROWTH * self.radius
 
     def __call__(self, reached: Array, smooth: bool) -> tuple[Array, Array]:
         """The miss to make up, and the damping to add to the slope."""
@@ -51,11 +52,13 @@ class Newton:
             distance = sum(np.abs(np.log(wanted / found)) for wanted, found in gaps)
             miss = np.sign(miss) * distance / sum(1 / found for _, found in gaps)
         turn = np.sign(miss) * np.sign(self._last)
-        self.radius, self._last = self.radius * np.where(turn < 0, 0.5, np.where(turn > 0, 1.5, 1)), miss
+        self.radius = np.minimum(self.radius * np.where(turn < 0, 0.5, np.where(turn > 0, 1.5, 1)), self._widest)
+        self._last = miss
         return miss, np.abs(miss) / self.radius + 1e-200
 
     def keep(self, fields: Mask) -> None:
-        self.goal, self.radius, self._last = (each[:, fields] for each in (self.goal, self.radius, self._last))
+        state = self.goal, self.radius, self._last, self._widest
+        self.goal, self.radius, self._last, self._widest = (each[:, fields] for each in state)
 
 
 def reachable(link: Link, values: Array, std: Array) -> Array:
