@@ -82,7 +82,8 @@ def _past_patterns(model: Model) -> list[Component]:
 
 def learn_prior(model: Model, batches: Sequence[Batch], kernel: Kernel | None) -> Prior:
     """Fit each of the default kernels, or the user's, beside the other components, and average the fits."""
-    kernels, spread = _default_kernels(model.scaling, sum(len(batch.rows.at) for batch in batches))
+    of_stations = all(source.stations for source in model.sources if source.name)
+    kernels, spread = _default_kernels(model.scaling, sum(len(batch.rows.at) for batch in batches), of_stations)
     if model.history and model.history.scale:
         # The past shows how rough the field is inside cells, so there is no doubt about that to average over.
         kernels = kernels[:1]
@@ -116,13 +117,17 @@ def _doubting(prior: Prior) -> Prior:
     return replace(prior, components=tuple(components), gains=gains)
 
 
-def _default_kernels(scaling: Scaling, n_cells: int) -> tuple[list[Kernel], float]:
+def _default_kernels(scaling: Scaling, n_cells: int, of_stations: bool) -> tuple[list[Kernel], float]:
     """The kernels before any data are seen, and the spread of the prior around them.
 
     Coarse values say little about roughness inside a cell, so several answers to that are averaged.
     """
     columns, covariates = scaling.columns, scaling.informative
     place = columns.position
+    if not covariates and of_stations:
+        # A nested variogram. Alone, the smooth part would carry the slopes between near stations far into the gaps.
+        nested = _surface(Matern32, place, 0.4) + Matern12([0.1] * len(place), variance=0.2, columns=place)
+        return [_surface(Matern12, place, 0.5) + _LEVEL, nested + _LEVEL], _SPREAD
     if not covariates:
         shapes = (Matern12, Matern32) if place else ()
         return [_surface(shape, place, 0.5) + _LEVEL for shape in shapes] or [_LEVEL], _SPREAD
