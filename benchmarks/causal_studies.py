@@ -1,6 +1,6 @@
-"""Real studies: trials cut into two unmatched halves, LaLonde's survey controls, and each row's effect.
+"""Real studies: trials cut into two unmatched halves, LaLonde's survey controls, 401(k) plans, and each row's effect.
 
-python benchmarks/causal_studies.py FOLDER [halves] [lalonde] [rows]
+python benchmarks/causal_studies.py FOLDER [halves] [lalonde] [pensions] [rows]
 
 The manual's page on causal performance lists the files in FOLDER.
 """
@@ -22,7 +22,7 @@ BART = {
 }
 
 
-def compare(name, trial, treatment, pair, mediators, outcome, **options):
+def compare(name, trial, treatment, pair, mediators, outcome, *, in_both=False, **options):
     """The trial's own estimate is a difference of means, or is fitted to the whole trial if there are options."""
     extra = [*options.get("adjust", []), *([options["groups"]] if "groups" in options else [])]
     trial = trial[[treatment, *mediators, outcome, *extra]].dropna()
@@ -32,7 +32,7 @@ def compare(name, trial, treatment, pair, mediators, outcome, **options):
         first = trial.sample(frac=0.5, random_state=seed)
         model = mp.CausalFusion(treatment=treatment, mediator=mediators, outcome=outcome, **options)
         # The first half's outcomes only test the assumption. They play no part in the estimate.
-        model.fit(first, trial.drop(first.index).drop(columns=treatment))
+        model.fit(first, trial.drop(first.index).drop(columns=[] if in_both else treatment))
         effects.append(model.contrast(*pair))
         alarms += "CONTRADICT" in model.summary(*pair)
     mean, std = np.mean([(effect.mean, effect.std) for effect in effects], axis=0)
@@ -50,7 +50,9 @@ def halves(folder):
     compare("STAR, free lunch", star[star["lunchk"] == "free"], *classes)
     compare("STAR, grouped by school", star, *classes, groups="schoolidk")
     compare("JOBS II", jobs, "treat", (1, 0), ["job_seek"], "depress2", adjust=["depress1", "econ_hard"])
-    compare("Job Corps, first-year mediators", corps, "assignment", (1, 0), ["earnq4", "pworky1"], "earny4")
+    first_year = corps, "assignment", (1, 0), ["earnq4", "pworky1"], "earny4"
+    compare("Job Corps, first-year mediators", *first_year)
+    compare("  with the treatment in both", *first_year, in_both=True)
     compare("Job Corps, third-year mediators", corps, "assignment", (1, 0), ["earny3", "pworky3"], "earny4")
 
 
@@ -58,6 +60,13 @@ def lalonde(folder):
     people = pd.read_csv(folder / "lalonde.csv.gz").query("treat == 1 or source == 'survey'").drop(columns="source")
     model = mp.CausalFusion(treatment="treat", outcome="re78", adjust=list(people.columns.drop(["treat", "re78"])))
     print(model.fit(people).summary(1, 0, among="treated"), flush=True)
+
+
+def pensions(folder):
+    households = pd.read_csv(folder / "pension_401k.csv.gz")
+    options = {"outcome": "net_tfa", "adjust": list(households.columns.drop(["e401", "p401", "net_tfa"]))}
+    for design in ({"treatment": "e401"}, {"treatment": "p401", "instrument": "e401"}):
+        print(design, mp.CausalFusion(**design, **options).fit(households).contrast(1, 0), flush=True)
 
 
 def rows(folder):
@@ -78,7 +87,7 @@ def rows(folder):
 
 
 if __name__ == "__main__":
-    sections = {each.__name__: each for each in (halves, lalonde, rows)}
+    sections = {each.__name__: each for each in (halves, lalonde, pensions, rows)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))

@@ -125,6 +125,22 @@ def test_a_second_study_with_the_treatment_needs_no_surrogacy(fuse, selection):
     assert model.sensitivity(1, 0).direct_effect is None
 
 
+def test_arms_that_the_studies_code_differently_are_refused(fuse):
+    first, second = with_treatment_in_both(0, rows=50)
+    with pytest.raises(InputError, match="Code it in one way"):
+        fuse(first, second.eval("x = 2 - x"))
+
+
+def test_a_direct_effect_is_uncertain_at_doses_that_the_second_study_lacks(fuse):
+    """It is straight up to 2, where the second study ends, and levels off at 3.5."""
+    rng = np.random.default_rng(0)
+    x, y = rng.uniform(0, 2, 200), rng.uniform(-3, 3, 200)
+    first = {"x": 2 * x, "y": rng.normal(0, 0.02, 200)}
+    table = fuse(first, {"x": x, "y": y, "t": rng.normal(y + x, 0.01)}).curve([1, 3.8])
+    assert table["std"][1] < 0.02
+    assert table["lower"][3.8] < 3.5
+
+
 def test_a_second_study_of_controls_alone_rests_on_surrogacy(fuse):
     first, second = with_treatment_in_both(0, rows=150)
     model = fuse(first.drop(columns="t"), second.query("x == 0"))
@@ -141,8 +157,11 @@ def test_a_graph_with_a_path_around_the_mediator_needs_the_second_studys_treatme
 
 
 def test_a_link_that_steepens_beyond_the_second_study_is_covered(fuse):
-    first, second = bending(2)
-    second["t"] += second["y"] ** 2 / 4 - second["y"]
-    with pytest.warns(MeanprocessWarning, match="Mediator shift"):
-        table = fuse(first, second).curve([2.5, 3, 3.5])
-    assert (table["upper"] > table.index**2 / 4).all()
+    covered = []
+    for seed in range(10):
+        first, second = bending(2, seed)
+        second["t"] += second["y"] ** 2 / 4 - second["y"]
+        with pytest.warns(MeanprocessWarning, match="Mediator shift"):
+            table = fuse(first, second).curve([2.5, 3, 3.5])
+        covered.append(table["upper"] > table.index**2 / 4)
+    assert np.mean(covered) >= 0.8

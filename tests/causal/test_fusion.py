@@ -123,11 +123,14 @@ def test_a_subgroup_that_is_too_small_is_named_and_left_blank(classes, fuse):
     assert table["mean"].isna().tolist() == [False, True]
 
 
-def test_a_dose_outside_the_data_warns_and_widens(confounded, fuse):
-    model = fuse(*confounded(rows=60), adjust="z")
+def test_a_dose_outside_the_data_warns_and_widens():
+    """The curve is straight wherever it was seen, and levels off at 1.2."""
+    x = np.linspace(0, 1, 200)
+    model = CausalFusion(treatment="x", outcome="t").fit({"x": x, "t": np.random.default_rng(0).normal(x, 0.002)})
     with pytest.warns(MeanprocessWarning, match="outside the observed range"):
-        _, std = model.predict([0, 8], return_std=True)
-    assert std[1] > 3 * std[0]
+        table = model.curve([0.5, 1.3])
+    assert table["std"][0.5] < 0.001
+    assert table["lower"][1.3] < 1.2
 
 
 @settings(max_examples=2)

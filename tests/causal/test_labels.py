@@ -37,6 +37,15 @@ def test_numbered_units_give_the_fixed_effects_estimate(n_units, labels):
     assert model.effects(1, 0)["mean"].mean() == pytest.approx(effect.mean)
 
 
+@pytest.mark.parametrize("instrument", [None, "offer"])
+def test_groups_that_hold_the_labels_give_the_cluster_robust_error(instrument):
+    table = panel(600, visits=2).eval("offer = t")
+    within = table[["t", "y"]] - table.groupby("unit")[["t", "y"]].transform("mean")
+    sums = np.bincount(table["unit"], within.t * (within.y - fixed_effects(table)[0] * within.t))
+    effect = fitted(table, adjust="unit", labels="unit", groups="unit", instrument=instrument).contrast(1, 0)
+    assert effect.std == pytest.approx(np.linalg.norm(sums) / (within.t @ within.t), rel=0.1)
+
+
 def test_two_sets_of_labels_give_two_way_fixed_effects():
     rng = np.random.default_rng(0)
     unit, day = rng.integers(120, size=(2, 900))

@@ -108,7 +108,7 @@ def test_survey_weights_give_the_populations_effect(adjust):
         )
 
 
-def test_separated_arms_warn_by_name_and_widen(separated):
+def test_separated_arms_warn_by_name(separated):
     with pytest.warns(MeanprocessWarning, match="Poor overlap: 'x' all but fixes t.*among="):
         lower, upper = separated.contrast(1, 0).interval(0.9)
         assert separated.curve()["unsupported"].between(0.4, 0.55).all()
@@ -117,6 +117,15 @@ def test_separated_arms_warn_by_name_and_widen(separated):
     with pytest.warns(MeanprocessWarning, match="with among='overlap'"):
         separated.contrast(1, 0, among="treated")
     assert separated.overlap()["least_balanced"].tolist() == ["x", "x"]
+
+
+def test_units_with_no_counterpart_are_covered_where_the_arms_bend_unseen():
+    """Each arm is straight where seen, with a step of 1. But the effect grows on both sides, to average 1.4."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, 400)
+    model = fitted({"x": x, "t": 1 * (x > 0), "y": rng.normal(x + (x > 0), 0.05)}, adjust="x")
+    with pytest.warns(MeanprocessWarning, match="Poor overlap.*a result of the treatment"):
+        assert model.contrast(1, 0).interval(0.9)[1] > 1.4
 
 
 def test_a_dose_that_a_confounder_nearly_fixes_warns():

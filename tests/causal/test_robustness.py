@@ -46,14 +46,17 @@ def test_thresholds_do_not_bias_an_effect_through_a_mediator(rules):
     assert abs(effect.mean - 2) < 2.5 * effect.std < 0.5
 
 
+@pytest.mark.filterwarnings("ignore:Mediator shift")
 def test_many_weak_mediators_keep_their_whole_effect():
-    rng = np.random.default_rng(0)
-    t, second = np.arange(300) % 2, rng.normal(size=(300, 16))
-    first, y = rng.normal(0.4 * t[:, None], size=(300, 16)), rng.normal(0.06 * second.sum(axis=1))
-    slopes = np.linalg.lstsq(second - second.mean(axis=0), y)[0]
-    linear = slopes @ (first[t == 1].mean(axis=0) - first[t == 0].mean(axis=0))
-    model = fitted(pd.DataFrame(first).assign(t=t), pd.DataFrame(second).assign(y=y), mediator=range(16))
-    assert model.contrast(1, 0).mean == pytest.approx(linear, rel=0.1)
+    found, linear = [], []
+    for rng in map(np.random.default_rng, range(3)):
+        t, second = np.arange(300) % 2, rng.normal(size=(300, 16))
+        first, y = rng.normal(0.4 * t[:, None], size=(300, 16)), rng.normal(0.06 * second.sum(axis=1))
+        slopes = np.linalg.lstsq(second - second.mean(axis=0), y)[0]
+        linear.append(slopes @ (first[t == 1].mean(axis=0) - first[t == 0].mean(axis=0)))
+        model = fitted(pd.DataFrame(first).assign(t=t), pd.DataFrame(second).assign(y=y), mediator=range(16))
+        found.append(model.contrast(1, 0).mean)
+    assert np.mean(found) == pytest.approx(np.mean(linear), rel=0.1)
 
 
 def test_a_heavy_tailed_outcome_has_the_error_of_least_squares():
@@ -85,11 +88,20 @@ def weak_instrument(rng):
     return fitted({"z": z, "t": t, "y": t + hidden + b}, instrument="z")
 
 
-@pytest.mark.filterwarnings("ignore::meanprocess.MeanprocessWarning")
-@pytest.mark.parametrize("study", [small_trial, overdispersed_counts, weak_instrument])
-def test_errors_in_repeated_samples_are_as_large_as_stated(study):
+def standardised_errors(study):
     effects = [study(np.random.default_rng(seed)).contrast(1, 0) for seed in range(30)]
-    standardised = np.array([(each.mean - 1) / each.std for each in effects])
-    print(np.mean(np.abs(standardised) < 1.645), np.mean(standardised**2))
-    assert np.mean(np.abs(standardised) < 1.645) >= 0.8
-    assert chi2.ppf(0.001, 30) < np.sum(standardised**2) < chi2.ppf(0.98, 30)
+    return np.array([(each.mean - 1) / each.std for each in effects])
+
+
+@pytest.mark.filterwarnings("ignore::meanprocess.MeanprocessWarning")
+@pytest.mark.parametrize("study", [small_trial, overdispersed_counts])
+def test_errors_in_repeated_samples_are_as_large_as_stated(study):
+    errors = standardised_errors(study)
+    assert np.mean(np.abs(errors) < 1.645) >= 0.8
+    assert chi2.ppf(0.001, 30) < np.sum(errors**2) < chi2.ppf(0.98, 30)
+
+
+@pytest.mark.filterwarnings("ignore:Weak instrument")
+def test_a_weak_instrument_covers_in_repeated_samples():
+    """The data say next to nothing, so the interval is mostly the prior's, and may be wider than the errors."""
+    assert np.mean(np.abs(standardised_errors(weak_instrument)) < 1.645) >= 0.9

@@ -117,8 +117,8 @@ class Analysis:
     def _require_default(self, option: str) -> None:
         if self.instrumented:
             raise InputError(
-                f"An instrument shows the effect only on those whom it moves, so it cannot give `{option}`. For "
-                "subgroups use `by` (--by)."
+                "An instrument shows the effect only on those whom it moves, so it cannot give `among` or each "
+                "row's `effects`. For subgroups use `by` (--by)."
             )
         if self.spec.method != "auto":
             raise InputError(f"Method {self.spec.method!r} cannot give `{option}`. Use the default method.")

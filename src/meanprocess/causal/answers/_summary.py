@@ -102,16 +102,16 @@ def _contrast(mixture: Mixture, estimand: Estimand, graphs: pd.DataFrame | None,
 
     def stated(estimate: Effect | Normal) -> str:
         if not answers.has_spread:
-            return f"{estimate.mean:.4g} (this method gives no spread)"
-        lower, upper = estimate.interval(level)
-        return f"{estimate.mean:.4g} (sd {estimate.std:.3g}; {100 * level:.4g}% interval {lower:.4g} to {upper:.4g})"
+            return f"{_rounded(estimate.mean)} (this method gives no spread)"
+        mean, lower, upper = map(_rounded, (estimate.mean, *estimate.interval(level)))
+        return f"{mean} (sd {_rounded(estimate.std, 3)}; {100 * level:.4g}% interval {lower} to {upper})"
 
     whom = "" if among is None else f", among {_POPULATIONS[among] if isinstance(among, str) else 'the rows given'}"
     lines = [f"{mixture.treatment.stated(pair)}{whom}{', as a ratio' if ratio else ''}: {stated(effect)}"]
     if spec.adjust or spec.frontdoor or spec.instruments:
         a, b = analysis.unadjusted(pair)
         if not ratio or b > 0:
-            lines.append(f"  Unadjusted comparison, which may be confounded: {a / b if ratio else a - b:.4g}")
+            lines.append(f"  Unadjusted comparison, which may be confounded: {_rounded(a / b if ratio else a - b)}")
     if analysis.instrumented:
         lines.append(f"  Whose effect: {_moved(spec, analysis.instrumented.first_stage.compliers)}")
     if any(each.overlap.propensities and not each.instrumented for each in mixture.analyses):
@@ -144,6 +144,15 @@ def _contrast(mixture: Mixture, estimand: Estimand, graphs: pd.DataFrame | None,
             own = f"{graph.strategy}: {stated(next(parts))}" if graph.weight else f"dropped (p = {graph.pvalue:.2g})"
             lines.append(f"  Graph {graph.Index}, weight {graph.weight:.2f}, {own}")
     return lines
+
+
+def _rounded(value: float, digits: int = 4) -> str:
+    """With no exponent for thousands or millions.
+
+    >>> _rounded(11987.6), _rounded(0.123456)
+    ('11990', '0.1235')
+    """
+    return f"{float(f'{value:.{digits}g}'):.9g}"
 
 
 def _moved(spec: Specification, compliers: float | None) -> str:

@@ -26,6 +26,9 @@ _FEW_COLUMNS = 0.5
 # Prior variances along the propensity: of its slope, and of curves in it as a share of the unexplained variance. That
 # share costs a study of hundreds little precision, and one of ten thousand overrules it.
 _FREE_SLOPE, _BALANCING = 10.0, 0.02
+# No fitted kernel can know what happens where there are no data. So a curve has this much more error outside the
+# doses seen, in the outcome's standard deviations for each of the dose's.
+_DOSE_DRIFT = 0.25
 
 
 class Estimates(NamedTuple):
@@ -394,6 +397,15 @@ class Adjustment:
         scatter = sparse.csr_array((size * population.weights, (bags, parts)))
         by_term = [inner(kernel, at, self.posterior.span.landmarks) for kernel in self._of_context]
         return _Averaged(at, shares, by_term, scatter)
+
+
+def dose_drift(doses: Array, seen: Variables) -> Array:
+    """A root of the covariance that comes from carrying a curve to doses that were not `seen`."""
+    beyond = doses - doses.clip(seen.points.min(axis=0), seen.points.max(axis=0))
+    # Halfway between two arms is as unknown as half a standard deviation beyond them.
+    arms = [column for group in seen.columns() if len(group) > 1 for column in group]
+    between = np.minimum(doses[:, arms], 1 - doses[:, arms]).clip(min=0)
+    return _DOSE_DRIFT * np.hstack([beyond.clip(min=0), beyond.clip(max=0), between])
 
 
 def balanced_normals(size: int, fewest_pairs: int, rng: np.random.Generator) -> Array:

@@ -7,7 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from meanprocess._types import Array, Indices
-from meanprocess.causal.estimators._adjustment import Adjustment, Estimates, Moments, Response, crossed, known, outer
+from meanprocess.causal.estimators._adjustment import (
+    Adjustment,
+    Estimates,
+    Moments,
+    Response,
+    crossed,
+    dose_drift,
+    known,
+    outer,
+)
 from meanprocess.causal.estimators._mediation import ComposedCurve, SurrogateIndex, can_compose, mediator_grid
 from meanprocess.causal.estimators._propensity import Propensity
 from meanprocess.causal.estimators._scores import Scores
@@ -16,9 +25,6 @@ from meanprocess.process import GAUSSIAN, Family
 
 _FEWEST_OUTCOMES, _MOST_SCORED_DOSES = 20, 8
 _ROWS_AT_ONCE = 4096
-# No fitted kernel can know what happens where there are no data. So the curve has this much more error outside the
-# doses seen, in the outcome's standard deviations for each of the dose's.
-_DOSE_DRIFT = 0.25
 
 
 class Identified:
@@ -190,10 +196,4 @@ def _means(response: Response, count: int) -> Array:
 
 def drifting(found: Moments, doses: Array, study: Study, spread: float) -> Moments:
     """With the error of carrying a curve to doses that the study lacks. `spread` is the outcome's."""
-    seen = study.treatment.points
-    beyond = doses - doses.clip(seen.min(axis=0), seen.max(axis=0))
-    # Halfway between two arms is as unknown as half a standard deviation beyond them.
-    arms = [column for group in study.treatment.columns() if len(group) > 1 for column in group]
-    between = np.minimum(doses[:, arms], 1 - doses[:, arms]).clip(min=0)
-    drift = _DOSE_DRIFT * spread * np.hstack([beyond.clip(min=0), beyond.clip(max=0), between])
-    return found._replace(first=found.first + outer(drift))
+    return found._replace(first=found.first + outer(spread * dose_drift(doses, study.treatment)))

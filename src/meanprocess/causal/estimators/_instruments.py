@@ -30,7 +30,7 @@ _SLOPE, _BENDS = 4.0, (0.03, 0.3, 3.0)
 _SHAPES_OF_BENDS = ((Gaussian, 1.0), (Gaussian, 2.0), (Matern32, 1.0))
 _LANDMARKS, _SHAPES = 25, 8
 # A curve in the instruments is used if it moves a curve in the dose by this many standard errors.
-_MOVES = 4.0
+_MOVES = 3.0
 # Draws are proposed from the posteriors that these multiples of the noise's variance would give.
 _TEMPERATURES, _DRAWS = (1.0, 4.0, 16.0, 1e3), 256
 # The same noise for every embedding counts for this many rows or clusters against their own scatter.
@@ -67,18 +67,19 @@ class InstrumentedCurve:
         controls = _Controls(studies, propensities)
         table = controls.removed(np.column_stack([study.outcome, features]))
         basis = _basis(study, controls)
-        n_free = len(study) - controls.rank - basis.shape[1]
+        n_free = len(study) - controls.rank() - basis.shape[1]
         if n_free < 3:
             raise InputError("There are too few rows for this many instruments and covariates. Use fewer columns.")
         n_slopes = doses.points.shape[1]
         blocks = np.repeat(np.arange(1 + len(kernels)), [n_slopes, *[len(landmarks)] * len(kernels)])
-        observed = _Observed(table, basis, study, n_slopes, n_free, _SLOPE * (blocks == 0) + 0.3 * (blocks == 1))
+        sandwich = _Sandwich(study, len(study) / (len(study) - controls.rank(study.clusters) - basis.shape[1]))
+        observed = _Observed(table, basis, sandwich, n_slopes, n_free, _SLOPE * (blocks == 0) + 0.3 * (blocks == 1))
         self._weights, self._root, self._bends = _posterior(observed, blocks)
 
         self.residuals: Array = table[:, 0] - table[:, 1:] @ self._weights
         errors = study.weights * (study.outcome - self._level - (features - self._centre) @ self._weights)
-        self._level_std = float(np.linalg.norm(_by_cluster(errors[:, None], study))) / len(study)
-        self.first_stage = _first_stage(table[:, 1 : 1 + n_slopes], basis, controls, study, n_free)
+        self._level_std = float(np.linalg.norm(sandwich.root(errors[:, None]))) / len(study)
+        self.first_stage = _first_stage(table[:, 1 : 1 + n_slopes], basis, controls, study, sandwich)
 
     def _features(self, doses: Array) -> Array:
         return np.hstack([doses, *(span(Embeddings(doses)) for span in self._spans)])
@@ -106,7 +107,10 @@ class _Controls:
         columns = scores.study.adjust.points
         chances = columns[:, covariates.points.shape[1] :][:, : scores.columns.propensities]
         self._span = orth(self._within(np.column_stack([np.ones(len(study)), columns, chances**2])), rcond=1e-7)
-        self.rank = self._span.shape[1] + (self._labels.leverage.sum() if self._labels else 0)
+
+    def rank(self, clusters: Indices | None = None) -> float:
+        """The degrees of freedom that they take from the rows, or from the sums over `clusters`."""
+        return self._span.shape[1] + (float(self._labels.leverage(clusters).sum()) if self._labels else 0.0)
 
     def _within(self, values: Array) -> Array:
         left = self._labels.within(values) if self._labels else values
@@ -141,13 +145,20 @@ def _basis(study: Study, controls: _Controls) -> Array:
     return np.hstack([straight, curved[:, useful]])
 
 
-def _by_cluster(scores: Array, study: Study) -> Array:
-    """Sums that are independent of each other."""
-    if study.clusters is None:
-        return scores
-    count = study.clusters.max() + 1
-    members = sparse.csr_array((np.ones(len(study)), (study.clusters, np.arange(len(study)))))
-    return np.asarray(members @ scores * (count / (count - 1)) ** 0.5)
+class _Sandwich:
+    """Robust covariances of sums over a study's rows, with an `inflation` for what was fitted to them."""
+
+    def __init__(self, study: Study, inflation: float) -> None:
+        rows = np.arange(len(study))
+        self._members = sparse.csr_array(
+            (np.ones(rows.size), (rows if study.clusters is None else study.clusters, rows))
+        )
+        count = self._members.shape[0]
+        self._scale = (inflation * count / (count - 1)) ** 0.5
+
+    def root(self, scores: Array) -> Array:
+        """R, with a row for each cluster, such that RᵀR is the covariance of the sums of the columns of `scores`."""
+        return np.asarray(self._scale * (self._members @ scores))
 
 
 class _Observed:
@@ -157,7 +168,9 @@ class _Observed:
     what keeps a weak instrument from giving a narrow interval. `table` has y and then the features.
     """
 
-    def __init__(self, table: Array, basis: Array, study: Study, n_slopes: int, n_free: float, prior: Array) -> None:
+    def __init__(
+        self, table: Array, basis: Array, sandwich: _Sandwich, n_slopes: int, n_free: float, prior: Array
+    ) -> None:
         seen, rest = basis.T @ table, _orthogonal_to(basis, table)
         self._scatter = rest.T @ rest / n_free
         slopes = slice(1, 1 + n_slopes)
@@ -168,11 +181,11 @@ class _Observed:
             gram = (seen[:, 1:] * prior) @ seen[:, 1:].T + _form(self._scatter, pilot) * np.eye(len(seen))
             pilot = prior * (DenseFactor(gram).solve(seen[:, 0]) @ seen[:, 1:])
         self.noise = float(_form(self._scatter, pilot))
-        scores = _by_cluster(basis * (rest[:, :1] - rest[:, 1:] @ pilot[:, None]), study)
-        sandwich = scores.T @ scores * len(study) / n_free / self.noise + 1e-9 * np.eye(len(seen))
+        scores = sandwich.root(basis * (rest[:, :1] - rest[:, 1:] @ pilot[:, None]))
+        covariance = scores.T @ scores / self.noise + 1e-9 * np.eye(len(seen))
         trust = len(scores) / (len(scores) + _POOLED_UNITS * len(seen))
-        sandwich = trust * sandwich + (1 - trust) * np.diag(sandwich).mean() * np.eye(len(seen))
-        whitened = DenseFactor(sandwich).whitener @ seen
+        covariance = trust * covariance + (1 - trust) * np.diag(covariance).mean() * np.eye(len(seen))
+        whitened = DenseFactor(covariance).whitener @ seen
         self.values, self.features = whitened[:, 0], whitened[:, 1:]
 
     def misfit(self, weights: Array) -> Array:
@@ -233,13 +246,13 @@ def _importance_sample(observed: _Observed, prior: Array) -> tuple[Array, Array]
     return pooled, observed.log_likelihood(pooled) - proposed
 
 
-def _first_stage(doses: Array, basis: Array, controls: _Controls, study: Study, n_free: float) -> FirstStage:
+def _first_stage(doses: Array, basis: Array, controls: _Controls, study: Study, sandwich: _Sandwich) -> FirstStage:
     """`doses` are the treatment's columns, net of the controls."""
     directions = orth(doses, rcond=1e-7)
     seen = basis.T @ directions
     weakest = directions @ eigen(seen.T @ seen)[1][:, 0]
-    scores = _by_cluster(basis * _orthogonal_to(basis, weakest)[:, None], study)
-    strength = np.sum((basis.T @ weakest) ** 2) / (np.sum(scores**2) * len(study) / n_free + 1e-12)
+    scores = sandwich.root(basis * _orthogonal_to(basis, weakest)[:, None])
+    strength = np.sum((basis.T @ weakest) ** 2) / (np.sum(scores**2) + 1e-12)
     compliers = None
     if study.treatment.widths == study.instruments.widths == (2,):
         offered = controls.removed(study.instruments.points[:, 1:])[:, 0]

@@ -14,6 +14,7 @@ from meanprocess.causal.estimators._adjustment import (
     ScoreColumns,
     balanced_normals,
     crossed,
+    dose_drift,
     fit,
     known,
     smooth,
@@ -97,13 +98,13 @@ class SurrogateIndex:
             causes, nothing = second.mediators.beside(second.treatment), np.empty((len(second), 0))
             labels = LabelScores(causes, second.shared, nothing, second.outcome, second.weights, family)
             own, theirs = (labels(each.shared, np.empty((len(each), 0))) for each in (second, first))
-            scores = ScoreColumns(labels=own.shape[1], leverage=labels.leverage)
+            scores = ScoreColumns(labels=own.shape[1], leverage=labels.fixed_effects.leverage(second.clusters))
             kernel += Linear(_FREE_SLOPE, columns=[list(inputs.points.shape[1] + np.arange(scores.labels))]).fixed()
             inputs, asked = inputs.beside(Variables.of(own)), asked.beside(Variables.of(theirs))
         self._points = asked.points
         used_at = self._points if also_at is None else np.vstack([self._points, also_at])
         self.posterior = fit(kernel, inputs, known(second.outcome), second, family, used_at=used_at, scores=scores)
-        self._region = ObservedRegion(second.mediators.points)
+        self._region, self._doses_seen = ObservedRegion(second.mediators.points), second.treatment
         self._drift = Nystroem(Gaussian(2.0 * self._width**0.5), _spread_out(used_at[:, : self._width], 16))
 
     def __call__(self, rows: Indices) -> Estimates:
@@ -123,6 +124,7 @@ class SurrogateIndex:
         lacking = ((_DRIFT * distance) ** 2 - np.einsum("ij,ij->i", root, root)).clip(min=0)
         mean = self._family.mean(posterior.level + coordinates @ posterior.weights[:, 0])
         root = np.hstack([root, self._drift(Embeddings(mediators)) * np.sqrt(lacking)[:, None]])
+        root = np.hstack([root, dose_drift(points[:, self._dose_columns], self._doses_seen)])
         root *= self._family.slope(mean)[:, None]
         unsupported = (distance > 0).astype(np.float64)
         return Estimates(mean, np.empty((len(points), 0)), root, root * unsupported[:, None], unsupported, mediators)

@@ -70,7 +70,7 @@ class Scores:
         self._centre = np.hstack(blocks).mean(axis=0)
         n_propensities, n_levels, n_modifiers, n_labels = (block.shape[1] for block in blocks)
         unexplained = float(residuals.var()) + 1e-6 if family == GAUSSIAN else 1.0
-        leverage = self.labels.leverage if self.labels else None
+        leverage = self.labels.fixed_effects.leverage(study.clusters) if self.labels else None
         self.columns = ScoreColumns(n_propensities, n_levels, n_modifiers, n_labels, unexplained, leverage)
         self.study = replace(study, adjust=study.adjust.beside(self._variables(blocks)))
 
@@ -207,11 +207,11 @@ class LabelScores:
         self, cause: Variables, covariates: Variables, scores: Array, values: Array, weights: Array, family: Family
     ) -> None:
         assert covariates.absorbed is not None
-        self._labels, self._family = FixedEffects(covariates.absorbed, weights), family
-        self.leverage, self._typical = self._labels.leverage, float(np.average(values, weights=weights))
+        self.fixed_effects = FixedEffects(covariates.absorbed, weights)
+        self._family, self._typical = family, float(np.average(values, weights=weights))
         controls, targets = np.hstack([covariates.points, scores]), np.column_stack([cause.points, values])
         shapes = _shapes(cause, covariates.points[:, : _MOST_MODIFIERS // cause.points.shape[1]])
-        within = np.sqrt(weights)[:, None] * self._labels.within(np.hstack([targets, controls, shapes]))
+        within = np.sqrt(weights)[:, None] * self.fixed_effects.within(np.hstack([targets, controls, shapes]))
         of_cause, of_response, design = np.split(within, [cause.points.shape[1], targets.shape[1]], axis=1)
         count = controls.shape[1]
         slopes = _least_squares(design, of_response)
@@ -219,7 +219,7 @@ class LabelScores:
         rest = targets - controls @ self._slopes
         rest[:, -1:] -= (shapes - shapes.mean(axis=0)) @ slopes[count:]
         self._level = np.average(rest, axis=0, weights=weights)
-        self._effects = self._labels.solve(rest - self._level)
+        self._effects = self.fixed_effects.solve(rest - self._level)
         self._centre = 0.0
         self._centre = self(covariates, scores).mean(axis=0)
 
@@ -227,7 +227,7 @@ class LabelScores:
         """A column for each of the cause's, and one for the response."""
         assert covariates.absorbed is not None
         found = self._level + np.hstack([covariates.points, scores]) @ self._slopes
-        found += self._labels.at(covariates.absorbed, self._effects)
+        found += self.fixed_effects.at(covariates.absorbed, self._effects)
         found[:, -1] = _linked(found[:, -1], self._family, self._typical)
         return np.asarray(found - self._centre)
 

@@ -58,8 +58,17 @@ class FixedEffects:
         # With columns of unit length, LSQR is exact in one step for a single set of labels.
         self._scales = np.divide(1, np.sqrt(mass), out=np.zeros_like(mass), where=mass > 0)
         self._design = sparse.diags_array(self._root_weights) @ indicators @ sparse.diags_array(self._scales)
-        # A row's share of its own fitted value. With several sets of labels it is approximate.
-        self.leverage: Array = 1 - np.prod(1 - weights[:, None] * self._scales[self._places(codes)] ** 2, axis=1)
+
+    def leverage(self, clusters: Indices | None = None) -> Array:
+        """Each row's share of its own fitted value. With several sets of labels it is approximate.
+
+        Labels that each lie within one of the `clusters` do not count. A cluster-robust error needs only the cluster's
+        sum of residual × demeaned cause, which the label's level does not change.
+        """
+        shares = (self._root_weights[:, None] * self._scales[self._places(self._codes)]) ** 2
+        if clusters is not None:
+            shares = shares[:, [pd.Series(clusters).groupby(codes).nunique().max() > 1 for codes in self._codes.T]]
+        return np.asarray(1 - np.prod(1 - shares, axis=1))
 
     def _places(self, codes: Indices) -> Indices:
         return np.asarray(codes + np.cumsum(self._counts) - self._counts)

@@ -61,6 +61,9 @@ class Studies:
         self.treatment = Treatment([factors[name] for name in spec.treatments])
         self.instrument = Treatment([factors[name] for name in spec.instruments]) if spec.instruments else None
 
+        if spec.treatment_in_second:
+            _check_arms_match(self.treatment, others[0][1])
+
         def study(what: str, frame: pd.DataFrame) -> Study:
             is_first, nothing = what == self.what, _encode(None, frame, what)
             has_treatment = is_first or not spec.mediators or spec.treatment_in_second
@@ -354,6 +357,18 @@ def _check_labels_match(name: Hashable, *columns: pd.Series) -> None:
         )
     if lacking := [first[text] for text in sorted(first.keys() - second)]:
         warn(f"The second study has no row where {listing([name])} is {listing(lacking)}. Check the spelling.")
+
+
+def _check_arms_match(treatment: Treatment, second: pd.DataFrame) -> None:
+    """Arms that are 0 and 1 in one study, and 1 and 2 in the other, would pass for three doses."""
+    for factor in treatment.factors:
+        if factor.arms and not factor.labels:
+            theirs = np.unique(numbers(second[factor.name], "the second study")).tolist()
+            if len(theirs) == 2 and not np.allclose(theirs, factor.arms, atol=0):
+                raise InputError(
+                    f"The treatment {listing([factor.name])} is {listing(factor.arms)} in the first study, but "
+                    f"{listing(theirs)} in the second. Code it in one way, or leave it out of the second."
+                )
 
 
 def _check_size(encoders: Sequence[Encoder], n_rows: int) -> None:
