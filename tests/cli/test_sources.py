@@ -1,6 +1,7 @@
 """Stations, further maps, history, saved models and `explain`, from files."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -176,3 +177,18 @@ def test_an_output_that_is_too_small_is_refused_before_the_fit(monkeypatch, caps
     line = "places.csv places.csv --bag station --value Latitude --covariates Longitude --kind count --draws 9000"
     assert run(f"downscale {line} -o out.xlsx") == 2
     assert "too large for Excel" in capsys.readouterr().err
+
+
+def test_a_table_of_samples_alone_gives_a_map_and_a_picture():
+    samples = pd.DataFrame(np.random.default_rng(0).uniform(0, 100, (40, 2)), columns=["x", "y"])
+    samples = samples.assign(lead=50 + samples.x, zinc=(100 + 2 * samples.x)[:20], error=1.0)
+    samples.to_csv("samples.csv", index=False)
+    run("downscale samples.csv --value zinc --noise error -o zinc.nc --plot zinc.png")
+    expected = mp.downscale(None, stations=samples, value="zinc", noise="error")
+    np.testing.assert_allclose(xr.load_dataset("zinc.nc").zinc, expected.zinc, rtol=1e-4)
+    assert Path("zinc.png").read_bytes().startswith(b"\x89PNG")
+    pd.DataFrame({"well": ["a", "b"], "x": [30, 60], "y": [50, 50]}).to_csv("wells.csv", index=False)
+    run("downscale - wells.csv --stations samples.csv --value zinc --covariates lead -o wells_out.csv")
+    wells = pd.read_csv("wells_out.csv")
+    assert list(wells) == ["well", "x", "y", "zinc", "zinc_std"]
+    np.testing.assert_allclose(wells.zinc, [160, 220], atol=3)

@@ -58,6 +58,14 @@ def test_only_amounts_are_kept_from_being_negative(units, negative):
     assert (mp.downscale(None, stations=samples, quantiles=[0.001]).v_quantiles.min() < 0) == negative
 
 
+def test_a_total_follows_a_covariate_in_the_log_of_its_density(scene):
+    hills = scene((32, 32), crs=32618)
+    people = (100 * np.exp(-(hills.height - 1000) / 200 + hills.noise(4, seed=1))).rename("people")
+    model = mp.MapModel(kind="total").fit(people.coarsen(x=4, y=4).sum(), hills.height)
+    assert "to the power 1/" in model.explain().acts["link"]
+    assert rmse(np.log(model.predict().people / people)) < 0.5
+
+
 @pytest.mark.parametrize("crs", [None, 32631])
 def test_anisotropy_is_found_at_any_angle(crs):
     samples, bearing = scattered(150), np.radians(30)

@@ -30,6 +30,8 @@ _KEPT_UNPLACED = 6
 _SLICES, _SLOPE_PATTERNS = 6, 8
 # With fewer cells than this, it is no news that they show no effect, and a lone covariate is kept.
 _FEWEST_TO_TELL = 50
+# So it is with up to twice as many, unless the log Bayes factor against it is more than this.
+_UNDECIDED = 1.0
 # The residual's possible shapes: a kernel of position, and a nugget.
 _RESIDUALS = ((Matern32(0.6), 0.003), (Matern32(0.3), 0.01), (Matern12(0.6), 0.001), (Matern12(0.3), 0.5))
 # The slab: the prior variance of a slope over that of the residual, and of its variation over its own.
@@ -233,7 +235,8 @@ def selected(read: Callable[[Columns], list[Patch]], columns: Columns, spacing: 
     screening.search(usable, needed)
     kept = dict(sorted(screening.chosen.items()))
     if usable and not kept:
-        if len(screening.places) < _FEWEST_TO_TELL and len(usable) == 1:
+        undecided = len(screening.places) < 2 * _FEWEST_TO_TELL and screening.gains(usable[:1], {})[0][0] > -_UNDECIDED
+        if (len(screening.places) < _FEWEST_TO_TELL or undecided) and len(usable) == 1:
             return columns.with_features([columns.features[usable[0]]])
         if len(screening.places) >= _FEWEST_TO_TELL and smoothable and not patches[0].units.past.shape[1]:
             warn(

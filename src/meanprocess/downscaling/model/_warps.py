@@ -127,7 +127,9 @@ def learn_link(plain: Link, low: float, patches: Sequence[Patch], columns: Colum
     read = [patches[n].residuals.observations.values[np.ix_(rows, slices)] for n, rows, slices in screening.samples]
     gaps = np.concatenate([each.ravel() for each in read]) - low
     # Beside dry cells there are partly dry ones, whose tiny means pass for a far longer tail than the units have.
-    partly_dry = not gaps.all() and any((np.diff(patch.units.mass.indptr) > 1).any() for patch in patches)
+    partly_dry = (
+        plain.censored and not gaps.all() and any((np.diff(patch.units.mass.indptr) > 1).any() for patch in patches)
+    )
     powers = _POWERS[:1] if partly_dry else _POWERS
     links = [plain, *(Power(low, scale=float(gaps.mean()), power=power) for power in powers)]
     limit = low + _DETECTION * float(np.median(gaps[gaps > 0]))
