@@ -14,7 +14,8 @@ from meanprocess.io import PICTURES, TABLE_OUTPUTS, Output, staged
 _DETAIL = (
     "share: of the detail inside cells. slope: the change in the value for one unit of the covariate.\n"
     "length_scale: over which the effect bends; for position, in km if the map has a CRS.\n"
-    "acts: whether a pixel's own value counts, its blur by a sensor, or its surroundings."
+    "acts: whether a pixel's own value counts, its blur by a sensor, or its surroundings.\n"
+    "A memory's share is of the field that carries over from step to step that way, over its time_scale in days."
 )
 _SOURCES = (
     "bias: a source's mean error. gain: how far it moves for one unit of the truth.\n"
