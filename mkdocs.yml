@@ -5,13 +5,14 @@ nav:
   - Gallery:
       - gallery/terrain.md
       - gallery/gauges.md
+      - gallery/soil.md
       - gallery/history.md
       - gallery/disease.md
       - gallery/clouds.md
       - gallery/two-studies.md
       - gallery/treated.md
       - gallery/drift.md
-  - Guides: [maps.md, sources.md, time.md, model.md, bags.md, causal.md, tests.md, embeddings.md, scale.md, trust.md]
+  - Guides: [maps.md, sources.md, samples.md, time.md, model.md, bags.md, causal.md, tests.md, embeddings.md, scale.md, trust.md]
   - Look-up: [cli.md, files.md, tables.md, reference.md, limits.md, peers.md]
   - Figures: [performance.md, causal-performance.md, tests-performance.md]
   - Inside: [methods.md, causal-methods.md, code.md]

@@ -117,7 +117,7 @@ class Guides:
             return fine
         if is_regions(fine) and (fine.geom_type == "Point").all():
             return self.at(fine, readings=False)
-        found = {}
+        found: dict[str, Any] = {}
         for name, model in self.models.items():
             quantiles = model.predict(quantiles=_LEVELS, onto=None if fitted else fine)[f"{name}_quantiles"]
             if is_regions(fine):

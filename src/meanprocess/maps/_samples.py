@@ -44,7 +44,7 @@ def prepared(data: Data, options: Options) -> tuple[Data, Options]:
 
 def readings_of(data: Data, options: Options) -> pd.DataFrame:
     """The stations as a table with a row for each reading."""
-    own = data.stations.name if isinstance(data.stations, xr.DataArray) else None
+    own = str(data.stations.name or "value") if isinstance(data.stations, xr.DataArray) else None
     return station_table(data.stations, value=options.value or own)
 
 
@@ -62,7 +62,8 @@ def as_places(table: Any, crs: Any, role: str) -> Any:
 
 def _coordinates(table: Any, crs: Any, role: str) -> tuple[Array, Array, Any]:
     if is_regions(table):
-        points = np.where(table.geometry.is_empty, None, np.array(table.geometry.array))
+        points = np.array(table.geometry.array)
+        points[shapely.is_empty(points)] = None
         return shapely.get_x(points), shapely.get_y(points), table.crs
     for names, own in ((("lon", "lat"), WGS84), (("x", "y"), crs)):
         if {*names} <= {*table}:
@@ -88,8 +89,8 @@ def grid_over(stations: pd.DataFrame) -> xr.DataArray:
     (x, y), width = places.to_numpy().T, 1.0
     if angular := crs is not None and crs.is_geographic:
         x, width = _unbroken(x), max(np.cos(np.radians((y.min() + y.max()) / 2)), 0.1)
-    side = max(np.ptp(x) * width, np.ptp(y))
-    step = side * (1 + 2 * _MARGIN) / np.clip(round(_PIXELS_APART * x.size**0.5), _FEWEST_PIXELS, _MOST_PIXELS)
+    side = float(max(np.ptp(x) * width, np.ptp(y)))
+    step = side * (1 + 2 * _MARGIN) / int(np.clip(_PIXELS_APART * x.size**0.5, _FEWEST_PIXELS, _MOST_PIXELS))
     east = _axis(x.min(), x.max(), _MARGIN * side / width, step / width, 360 if angular else np.inf)
     north = _axis(y.min(), y.max(), _MARGIN * side, step, np.inf)
     coords = {"lat": north[np.abs(north) <= 90 - step / 2], "lon": east} if angular else {"y": north, "x": east}

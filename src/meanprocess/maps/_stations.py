@@ -257,8 +257,8 @@ class Stations:
         if kept.size < n_sites or not np.array_equal(columns, np.arange(means.shape[1])):
             means = means[np.ix_(kept, columns)]
         noise = None
-        if variances is not None:
-            noise = reduce(np.fmax, (part.noise for part in parts)).reshape(n_sites, -1)[np.ix_(kept, columns)]
+        if stated := [part.noise for part in parts if part.noise is not None]:
+            noise = reduce(np.fmax, stated).reshape(n_sites, -1)[np.ix_(kept, columns)]
         samples = [part.sample.of_sites(kept) for part in parts if part.sample]
         return cls(
             readings.name,

@@ -192,7 +192,7 @@ class Inputs:
         value = self._saved.value if self._saved else self.value
         if maps and (self.stations or self._saved):
             maps[0], value = _named(maps[0], value)
-        data = {"coarse": _one_or_each(maps), "fine": None}
+        data: dict[str, Any] = {"coarse": _one_or_each(maps), "fine": None}
         if self.stations:
             data["stations"] = self._open_stations(self.stations, value)
         if self.fine or not self.stations:

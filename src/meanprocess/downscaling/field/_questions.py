@@ -110,8 +110,8 @@ class AtSites:
         estimate = part.field.estimate(units, unbound, stations=self._stations(part, sites) if self.readings else None)
         if not (self.readings and part.field.model.sources[-1].stated):
             return estimate
-        stated = np.ma.masked_invalid(residuals.known[residuals.observations.unit >= 0])
-        usual = np.ma.filled(np.ma.median(stated, axis=0), 0.0) * residuals.scale**2
+        stated = residuals.known[residuals.observations.unit >= 0]
+        usual = np.nanmedian(np.where(np.isnan(stated).all(axis=0), 0, stated), axis=0) * residuals.scale**2
         return replace(estimate, latent_std=np.sqrt(estimate.latent_std**2 + usual))
 
     def _stations(self, part: Part, sites: Indices) -> Indices:

@@ -95,7 +95,7 @@ def learn_prior(model: Model, batches: Sequence[Batch], kernel: Kernel | None) -
         prior = Prior.of([Structure(start), *others], model.sources)
         spreads = np.full(prior.theta.size, _ERROR_SPREAD if prior.biased.size else spread)
         spreads[: start.theta.size] = spread
-        guess = like and np.append(start.theta, like.theta[like.structure.theta.size :])
+        guess = None if like is None else np.append(start.theta, like.theta[like.structure.theta.size :])
         return learn(prior, batches, spread=spreads, tolerance=_TOLERANCE, guess=guess) if batches else (prior, 0.0)
 
     kernels, fits, settled = kernels if kernel is None else [kernel], [], None

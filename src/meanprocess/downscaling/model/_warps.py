@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import expm, null_space
 from scipy.special import log_ndtr, logsumexp, softmax
 
-from meanprocess._types import Array, Indices
+from meanprocess._types import Array, Indices, Mask
 from meanprocess.downscaling._groups import alike_columns, evenly, members
 from meanprocess.downscaling.model._footprints import seen_means
 from meanprocess.downscaling.model._patches import Patch
@@ -152,7 +152,7 @@ class _Latent(NamedTuple):
     """Some slices' `values` behind a link, about their means. A `low` one may be anywhere up to `room` higher."""
 
     values: Array
-    low: Array
+    low: Mask
     room: Array
     jacobian: float
 
