@@ -4,6 +4,7 @@ nav:
   - index.md
   - Gallery:
       - gallery/terrain.md
+      - gallery/mountains.md
       - gallery/gauges.md
       - gallery/soil.md
       - gallery/history.md

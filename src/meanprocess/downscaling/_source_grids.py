@@ -248,7 +248,7 @@ def _width(problem: Problem, scene: Scene, grid: SourceGrid, source: Source) -> 
     if width.mean:
         warn(
             f"{source.name!r} is smoother than its grid, so the map reproduces it through a footprint of "
-            f"{width.mean:g} cells, and not cell by cell. If each cell is an exact mean, give footprint=0."
+            f"{width.mean:.2f} cells, and not cell by cell. If each cell is an exact mean, give footprint=0."
         )
     return width
 

@@ -3,9 +3,10 @@
 That is still an embedding. Each cell is cut into a few square parts, whose centroids are quadrature points that all
 rows share. A row weighs them by
 
-    w(q) = Σ_p∈cell m(p) · G(p − q) m(q) / Σ_q′ G(p − q′) m(q′)
+    w(q) = Σ_p∈cell m(p) · G(p − q) n(q) / Σ_q′ G(p − q′) n(q′)
 
-where m is a part's mass: the field is blurred over what the fine map has, and then averaged over the cell.
+where m is a part's mass, and n its number of fine units: the field is blurred along the grid, over what the fine map
+has, and then averaged over the cell.
 """
 
 from __future__ import annotations
@@ -91,12 +92,13 @@ class Parts(NamedTuple):
 
     Parameters
     ----------
-    mass : ndarray of shape (n_cells, split, split)
+    mass, count : ndarray of shape (n_cells, split, split)
     means : ndarray of shape (n_cells, split, split, n_columns)
     """
 
     cells: Indices
     mass: Array
+    count: Array
     means: Array
 
     @classmethod
@@ -109,13 +111,15 @@ class Parts(NamedTuple):
         below = ((np.linspace(-0.5, 0.5, split + 1)[:, None, None] - offsets) * side + 0.5).clip(0, 1)
         below[0], below[-1] = 0, 1
         shares, whole = np.diff(below, axis=0), cell_means(units.weights, values)
-        mass, means = np.empty((cells.size, split, split)), np.empty((cells.size, split, split, values.shape[1]))
+        mass, count = np.empty((2, cells.size, split, split))
+        means = np.empty((*mass.shape, values.shape[1]))
         for row, column in np.ndindex(split, split):
             part = sparse.csr_array((entries.data * shares[row, 0] * shares[column, 1], entries.coords), entries.shape)
             part.eliminate_zeros()
             own = cell_means(part, values)
-            mass[:, row, column], means[:, row, column] = part.sum(axis=1), np.where(np.isnan(own), whole, own)
-        return cls(cells, mass, means)
+            mass[:, row, column], count[:, row, column] = part.sum(axis=1), part @ (1 / units.size.clip(min=1e-300))
+            means[:, row, column] = np.where(np.isnan(own), whole, own)
+        return cls(cells, mass, count, means)
 
     @classmethod
     def joined(cls, parts: Sequence[Parts]) -> Parts:
@@ -183,14 +187,14 @@ class Footprint:
         side = split * (2 * reach + 1)
         numbers = places[:, :, None, :, None] * split**2 + np.arange(split**2).reshape(split, 1, split)
         numbers = numbers.reshape(-1, side, side)
-        mass = np.append(self.parts.mass, np.zeros(split**2))[numbers]
+        mass, count = (np.append(each, np.zeros(split**2))[numbers] for each in (self.parts.mass, self.parts.count))
         own = slice(reach * split, (reach + 1) * split)
         gaps = (np.arange(side) - np.arange(side)[own, None]) / split
         # The parts at both ends are means over squares, which blurs a little by itself.
         blur = np.exp(-(gaps**2) / (2 * max(width**2 - 1 / (12 * split**2), 1e-9)))
         blur *= np.abs(gaps) <= _TRUNCATION * width + 0.5 / split
-        shares = mass[:, own, own] / (blur @ mass @ blur.T).clip(min=1e-300)
-        weights = mass * (blur.T @ shares @ blur)
+        shares = mass[:, own, own] / (blur @ count @ blur.T).clip(min=1e-300)
+        weights = count * (blur.T @ shares @ blur)
         used = np.nonzero(weights)
         return normalised(
             sparse.csr_array((weights[used], (used[0], numbers[used])), (cells.size, self.parts.mass.size))

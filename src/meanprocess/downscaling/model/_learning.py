@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import softmax
 
 from meanprocess._threads import thread_map
-from meanprocess._types import Array
+from meanprocess._types import Array, Mask
 from meanprocess.downscaling._groups import evenly
 from meanprocess.downscaling.model._components import (
     FIELD,
@@ -43,6 +43,8 @@ from meanprocess.process import Poisson, Sites, fit_sites, learn, normal_evidenc
 
 # The prior standard deviation of each log hyperparameter, and how much tighter it is where the data can mislead.
 _SPREAD, _TIGHT_SPREAD, _ERROR_SPREAD = 1.5, 0.8, 2.5
+# Through a footprint, fine noise passes for a smooth field, so length scales would collapse under the usual prior.
+_BLURRED_SPREAD = 0.4
 _FEW_CELLS = 100
 _LEVEL = Constant(1.0).fixed()
 _TOLERANCE = 0.3
@@ -89,13 +91,14 @@ def learn_prior(model: Model, batches: Sequence[Batch], kernel: Kernel | None) -
         kernels = kernels[:1]
     others = [*_past_patterns(model), *_errors(model.sources, model.scaling)]
     batches = [batch for batch in batches if batch.groups]
+    blurred = any(source.footprint for source in model.sources)
 
     def fit(start: Kernel, like: Prior | None = None) -> tuple[Prior, float]:
         """The search may set out from the other components, gains and offsets of a prior that it is `like`."""
         prior = Prior.of([Structure(start), *others], model.sources)
         spreads = np.full(prior.theta.size, _ERROR_SPREAD if prior.biased.size else spread)
-        spreads[: start.theta.size] = spread
         guess = None if like is None else np.append(start.theta, like.theta[like.structure.theta.size :])
+        spreads[: start.theta.size] = np.where(blurred & _is_length(start), _BLURRED_SPREAD, spread)
         return learn(prior, batches, spread=spreads, tolerance=_TOLERANCE, guess=guess) if batches else (prior, 0.0)
 
     kernels, fits, settled = kernels if kernel is None else [kernel], [], None
@@ -108,6 +111,11 @@ def learn_prior(model: Model, batches: Sequence[Batch], kernel: Kernel | None) -
     # Threads go to the batches, unless there is only one.
     fits += (map if len(batches) > 1 else thread_map)(lambda start: fit(start, settled)[0], kernels)
     return Prior.average(fits, np.ones(len(fits)))
+
+
+def _is_length(kernel: Kernel) -> Mask:
+    """Which of its parameters are length scales: those that stay as they are when the kernel is doubled."""
+    return np.isclose(weighted_sum([kernel], [2.0]).theta, kernel.theta)
 
 
 def _doubting(prior: Prior) -> Prior:

@@ -242,11 +242,15 @@ def selected(read: Callable[[Columns], list[Patch]], columns: Columns, spacing: 
             warn(
                 f"The values show no sign of following {listing(columns.features[n].name for n in usable)} from one "
                 "place to the next, so the result is mostly interpolated, and it and its spread lack fine detail. If "
-                "the source is too smooth to show an effect that is real, add stations or a history."
+                "the source is too smooth to show an effect that is real, give its footprint or its own covariates, "
+                "or add stations or a history."
             )
     features = [columns.features[each] for each in kept]
     if not (kept and smoothable):
         return columns.with_features(features)
+    if any(each.width for patch in patches for each in patch.residuals.observations.footprints):
+        # A blur of the covariates cannot be told from a slightly wider footprint, so the prior alone decides it.
+        return columns.with_features([each._replace(width=_average_blur(np.array(_BLUR_PRIOR))) for each in features])
 
     side = float(np.sqrt(np.median(np.concatenate([np.diff(patch.units.mass.indptr) for patch in patches]))))
     forms = [(width, "covariate") for width in _BLURS]
