@@ -14,7 +14,7 @@ from meanprocess.downscaling._groups import depth_for, evenly
 from meanprocess.downscaling._mediation import DONOR_DEPTH, lend_covariates
 from meanprocess.downscaling._outliers import with_outlying_readings
 from meanprocess.downscaling._problem import Problem, Scene, condensed, with_sound_covariates, with_stations
-from meanprocess.downscaling._records import with_past_behind, with_records, within_experience
+from meanprocess.downscaling._records import with_past_behind, with_past_in_proportion, with_records, within_experience
 from meanprocess.downscaling._source_grids import lapse_offsets, with_footprints, with_parts
 from meanprocess.downscaling.field import MOST_EXACT_BAGS, WholeField
 from meanprocess.downscaling.model import (
@@ -98,7 +98,7 @@ def condition(model: Model, problem: Problem) -> list[WholeField]:
     if model.published:
         return _published_fields(model, problem, None, learned=True)
     problem = with_past_behind(model.link, problem) if isinstance(model.link, Power) else problem
-    problem = _with_points(model, problem)[1]
+    problem = _with_points(model, with_past_in_proportion(model.link, problem))[1]
     return _fields(model, with_outlying_readings(model, problem, partial(_residuals, model, problem)))
 
 
@@ -180,11 +180,11 @@ def _behind(link: Link, model: Model, problem: Problem) -> Model:
 
 
 def _with_link(model: Model, problem: Problem) -> tuple[Model, Problem]:
-    if np.isnan(problem.floor) or problem.additive or model.poisson or problem.scenes[0].mediator:
-        return model, problem
-    patches = _patches(model, problem, model.columns)
-    link = learn_link(model.link, problem.floor, patches, model.columns, problem.spacing)
-    problem = with_past_behind(link, problem)
+    link = model.link
+    if not (np.isnan(problem.floor) or problem.additive or model.poisson or problem.scenes[0].mediator):
+        link = learn_link(link, problem.floor, _patches(model, problem, model.columns), model.columns, problem.spacing)
+        problem = with_past_behind(link, problem)
+    problem = with_past_in_proportion(link, problem)
     return _behind(link, model, problem), problem
 
 

@@ -17,8 +17,10 @@ from meanprocess.downscaling.model import (
     Residuals,
     Run,
     Units,
+    behind_link,
     cell_pasts,
     climates_differ,
+    floor_of,
     follows,
     nearby_means,
     pasts,
@@ -55,6 +57,20 @@ def with_past_behind(link: Link, problem: Problem) -> Problem:
     found = [replace(scene.observations, past=truth, past_truth=truth) for scene in scenes]
     record = record.levelled(found[0])
     return replace(problem, record=record, scenes=[each._replace(record=record) for each in scenes]).observing(found)
+
+
+def with_past_in_proportion(link: Link, problem: Problem) -> Problem:
+    """Give each slice its share of the usual field, if the quantity is an amount."""
+    if problem.record is None or (floor := floor_of(link, problem.sources)) is None:
+        return problem
+    record, now = problem.record, problem.record.now.copy()
+    for scene in problem.scenes:
+        observed = scene.observations
+        rows = np.flatnonzero(observed.seen & (observed.source == observed.source[observed.seen].min()))
+        latent = behind_link(observed, link)[0][rows]
+        now[scene.slices] = record.of_slices(scene.slices).in_proportion(latent, observed.past[rows], floor).now
+    record = record._replace(now=now)
+    return replace(problem, record=record, scenes=[each._replace(record=record) for each in problem.scenes])
 
 
 def within_experience(scene: Scene, residuals: Residuals, wanted: Indices) -> Iterator[tuple[Residuals, Indices]]:

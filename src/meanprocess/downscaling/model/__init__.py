@@ -28,7 +28,7 @@ from meanprocess.downscaling.model._footprints import (
     split_for,
 )
 from meanprocess.downscaling.model._guesses import with_guess_errors, with_spreads
-from meanprocess.downscaling.model._history import History, Record, cell_pasts, filled, pasts
+from meanprocess.downscaling.model._history import History, Record, cell_pasts, filled, floor_of, pasts
 from meanprocess.downscaling.model._lapse_rates import LapseRates
 from meanprocess.downscaling.model._lasting import Lasting
 from meanprocess.downscaling.model._learning import average_risks, learn_prior, with_own_effect
@@ -120,6 +120,7 @@ __all__ = [
     "crowding",
     "dense",
     "filled",
+    "floor_of",
     "follows",
     "given_width",
     "identities",

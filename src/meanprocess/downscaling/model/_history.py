@@ -6,6 +6,7 @@ embedding of the fine field given the coarse one, which corrects the source's bi
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +14,16 @@ from scipy.spatial import KDTree
 
 from meanprocess._types import Array, Indices, Mask
 from meanprocess.downscaling._groups import evenly
-from meanprocess.downscaling.model._observations import Observations
+from meanprocess.downscaling.model._observations import Observations, Source
 from meanprocess.downscaling.model._units import Units, cell_means, normalised
 from meanprocess.linalg import DenseFactor
+from meanprocess.process import Link
 
 # With fewer past dates than this, none can be held out, and their anomalies say too little.
 FEW_DATES = 8
 # A source whose past differs from the truth's by less than this share of the anomalies is exact.
 _AGREEMENT = 0.02
-_SAMPLED_ROWS = 200
+_SAMPLED_ROWS, _VALUES_WORTH = 200, 10
 
 
 class History(NamedTuple):
@@ -59,7 +61,8 @@ class Record(NamedTuple):
     Parameters
     ----------
     before, now : ndarray of shape (n_past_dates, n_harmonics) and (n_slices, n_harmonics)
-        The harmonics of the day and the year.
+        The harmonics of the day and the year. In a last column, `now` has the share of the usual field that a slice
+        lacks, and `before` has zeros.
     weather : bool
         Whether the past fields are single dates, as the slices are, and no climatology's means.
     level : ndarray of shape (n_past_dates,)
@@ -102,7 +105,23 @@ class Record(NamedTuple):
         anomalies -= mean + loads @ harmonics.T
         freedom = max(count - 1 - np.trace(ridge @ harmonics), 1)
         patterns = [mean / (history.contrast or np.inf), anomalies / (np.sqrt(freedom) * history.scale or np.inf)]
-        return mean + loads @ (self.now - centre).T, np.hstack(patterns)
+        return (mean + loads @ (self.now - centre).T) * (1 - self.now[:, -1]), np.hstack(patterns)
+
+    def in_proportion(self, latent: Array, past: Array, floor: float) -> Record:
+        """For an amount above a `floor`. A dry day has none of the usual pattern, and a day of drizzle little.
+
+        A slice has it in proportion to its amount, up to all, and as far as its `latent` values in some rows show it.
+        """
+        seen = np.isfinite(latent)
+        count = seen.sum(axis=0).clip(min=1)
+        usual, values = np.where(seen, past.mean(axis=1, keepdims=True) - floor, 0), np.where(seen, latent - floor, 0)
+        ratio = values.sum(axis=0) / usual.sum(axis=0).clip(min=1e-300)
+        usual, values = (seen * (each - each.sum(axis=0) / count) for each in (usual, values))
+        # The regression of the one on the other, under a prior about the ratio. Neighbours count as few values.
+        ridge = np.sum(values**2, axis=0) / count.clip(max=_VALUES_WORTH) + 1e-300
+        slope = (np.sum(usual * values, axis=0) + ridge * ratio) / (np.sum(usual**2, axis=0) + ridge)
+        lack = np.where(seen.any(axis=0), 1 - slope.clip(0, ratio.clip(0, 1)), 0)
+        return self._replace(now=np.column_stack([self.now[:, :-1], lack]))
 
     def sized(self, observed: Observations, seasonal: float) -> History:
         """A history with the sizes of these rows' patterns."""
@@ -112,6 +131,13 @@ class Record(NamedTuple):
         sizes = np.sqrt([np.mean(patterns[:, 0] ** 2), np.mean(np.sum(patterns[:, 1:] ** 2, axis=1))])
         contrast, scale = np.where(sizes > 1e-10 * np.abs(past).max(), sizes, 0)
         return History(seasonal, float(contrast), float(scale) * (len(self.before) >= FEW_DATES))
+
+
+def floor_of(link: Link, sources: Sequence[Source]) -> float | None:
+    """That of an amount, behind the link. None if a source is corrected: its bias is there on dry days too."""
+    if not (link.censored and np.isfinite(link.low) and np.isinf(link.high)) or any(each.corrected for each in sources):
+        return None
+    return float(link.inverse(np.array(link.low)))
 
 
 def filled(past: Array, around: Array) -> Array:

@@ -12,7 +12,7 @@ from meanprocess._types import Array, Indices, Mask
 from meanprocess.downscaling._groups import alike_columns, depth_for, evenly
 from meanprocess.downscaling.model._components import Rows
 from meanprocess.downscaling.model._footprints import seen_through
-from meanprocess.downscaling.model._history import History, Record, filled
+from meanprocess.downscaling.model._history import History, Record, filled, floor_of
 from meanprocess.downscaling.model._model import LEAST_VARIANCE, Model, SliceGroup
 from meanprocess.downscaling.model._observations import Observations
 from meanprocess.downscaling.model._residuals import Residuals
@@ -187,6 +187,8 @@ def past_batches(model: Model, patches: Sequence[Patch], batches: Sequence[Batch
         if len(alike_columns(seen[:, held])) > _MOST_CLOUDY_DATES:
             held = held[evenly(held.size, _MOST_CLOUDY_DATES)]
         fold = record.held_out(kept, held)
+        if (floor := floor_of(model.link, model.sources)) is not None:
+            fold = fold.in_proportion(sample[:, held], sample[:, kept], floor)
         usual, patterns = fold.split(past[:, kept], history)
         departures = sample[:, held] - record.level[held] - fold.split(sample[:, kept], history)[0]
         scale = _date_scales(departures, history.scale) ** (1 - model.pooling) * usual_scale**model.pooling
