@@ -139,3 +139,22 @@ def test_one_code_for_a_missing_value_in_the_history_spoils_nothing(record):
     with pytest.warns(mp.MeanprocessWarning, match="history.*-9999"):
         result = mp.downscale(hills.coarsen(truth), hills.height, history=spoiled)
     assert abs(result.tas - model.predict().tas).max() < 0.2
+
+
+def test_the_zero_of_the_scale_changes_nothing(record):
+    hills, past, truth, model = record
+    result, pascals = (
+        model.predict(),
+        mp.downscale(hills.coarsen(truth) + 101_325, hills.height, history=past + 101_325),
+    )
+    np.testing.assert_allclose(pascals.tas - 101_325, result.tas, atol=1e-3)
+    np.testing.assert_allclose(pascals.tas_std, result.tas_std, rtol=0.01)
+
+
+def test_a_history_helps_stations_alone(record):
+    hills, past, truth, _ = record
+    gauges = hills.gauges(truth, 25)
+    helped, plain = (
+        mp.downscale(None, hills.height, stations=gauges, value="tas", history=each) for each in (past, None)
+    )
+    assert rmse(helped.tas - truth) < 0.5 * rmse(plain.tas - truth)

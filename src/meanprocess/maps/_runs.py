@@ -173,7 +173,7 @@ def _dated(steps: Intervals, values: Array) -> Sample:
 
 def _reference(run: Sample, record: Sample) -> Sample:
     """The run's steps in the record's years, or else in the nearest ones."""
-    run = run.take(np.isfinite(run.values).any(axis=(0, 1)))
+    run = run.known()
     beyond = np.maximum(record.years.min() - run.years, run.years - record.years.max()) - 2 / 365
     for reach in range(_MOST_YEARS_APART + 1):
         if (reference := run.take(beyond <= reach)).n_years >= min(record.n_years, _ENOUGH_YEARS):
@@ -202,7 +202,7 @@ def _follow(stations: Stations, coarse: Coarse, fine: Fine) -> bool:
     assert coarse.slices.intervals
     members = Members.of(coarse.slices)
     record = _dated(coarse.slices.intervals, members.tables(stations.values)[0])
-    if record.take(np.isfinite(record.values).any(axis=0)).n_years < FEWEST_YEARS:
+    if record.known().n_years < FEWEST_YEARS:
         return True
     return follows(members.tables(_at_stations(coarse, stations, fine)), record) is not False
 
@@ -217,12 +217,12 @@ def _on_own_steps(readings: Readings, own: Intervals, coarse: Coarse, fine: Fine
     values = stations.values.copy()
     for each in stations.longer:
         values[each.sites] = np.nan
-    return replace(stations, longer=[], sample=None), _dated(steps, values).take(np.isfinite(values).any(axis=0))
+    return replace(stations, longer=[], sample=None), _dated(steps, values).known()
 
 
 def run_arrays(runs: Sequence[Run]) -> dict[str, xr.Variable]:
     """What a saved model keeps of them. A history's own record is saved as the fields that it comes from."""
-    arrays = {}
+    arrays: dict[str, xr.Variable] = {}
     for run in runs:
         for part, sample in (("reference", run.reference), ("record", run.record)):
             stem = f"run_{run.source}_{part}"

@@ -35,6 +35,7 @@ def downscale(
     places: shared.Places = None,
     also: shared.Also = None,
     history: shared.History = None,
+    paired: shared.Paired = None,
     bias: shared.Bias = None,
     footprint: shared.Footprint = None,
     mediator: shared.Mediator = None,

@@ -40,6 +40,7 @@ def explain(
     places: shared.Places = None,
     also: shared.Also = None,
     history: shared.History = None,
+    paired: shared.Paired = None,
     bias: shared.Bias = None,
     footprint: shared.Footprint = None,
     mediator: shared.Mediator = None,

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from meanprocess import MapModel
 
 _PLACES = ("longitude", "lon", "latitude", "lat", "x", "y")
-_ONLY_FOR_MAPS = ("stations", "also", "history", "bias", "footprint", "model", "save_model")
+_ONLY_FOR_MAPS = ("stations", "also", "history", "paired", "bias", "footprint", "model", "save_model")
 _IGNORED_BY_TABLES = ("select", "chunks", "scheduler", "extrapolate")
 
 
@@ -44,6 +44,7 @@ class Inputs:
     kind: str | None
     bounds: tuple[float | None, ...] | None
     noise: Any
+    paired: bool | str | None
     bias: Any
     footprint: Any
     method: str | None
@@ -89,6 +90,7 @@ class Inputs:
             bounds=bounds
             and tuple(None if each.lower() in ("none", "") else number(each, "--bounds") for each in bounds),
             noise=noise and _one_or_each([*map(_number_or_name, listed([noise]) if flags["also"] else [noise])]),
+            paired=_paired(flags.get("paired")),
             bias=_one_or_each([*map(_bias, listed(flags["bias"]))]),
             footprint=_one_or_each([*map(_number_or_name, listed(flags["footprint"]))]),
             method=flags.get("method"),
@@ -133,7 +135,7 @@ class Inputs:
     @property
     def options(self) -> dict[str, Any]:
         """Only those that were given, so that a file's metadata or a saved model can settle the rest."""
-        names = ("value", "covariates", "kind", "bounds", "noise", "bias", "footprint", "method")
+        names = ("value", "covariates", "kind", "bounds", "noise", "paired", "bias", "footprint", "method")
         given = {name: getattr(self, name) for name in names} | {"labels": self.labels or None}
         return {name: each for name, each in given.items() if each is not None}
 
@@ -176,7 +178,7 @@ class Inputs:
             own = model.get_params()[name]
             if (
                 name != "noise"
-                and (name, given) != ("footprint", "auto")
+                and (name, given) not in (("footprint", "auto"), ("paired", "auto"))
                 and _comparable(name, given) != _comparable(name, own)
             ):
                 raise InputError(f"--{name} differs from that of {self.model.path}, {own}. Leave it out, or fit again.")
@@ -326,6 +328,13 @@ def _number_or_name(text: str) -> float | str:
         return float(text)
     except ValueError:
         return text
+
+
+def _paired(given: str | None) -> bool | str | None:
+    choices: dict[str, bool | str] = {"auto": "auto", "true": True, "false": False}
+    if given and given.lower() not in choices:
+        raise InputError(f"--paired takes auto, true or false, but was given {given!r}.")
+    return choices[given.lower()] if given else None
 
 
 def _bias(word: str) -> bool | str:

@@ -57,6 +57,13 @@ Also = Annotated[list[str] | None, typer.Option(metavar="FILE", help="A further 
 History = Annotated[
     str | None, typer.Option(metavar="FILE", help="Fine fields of past dates, or a climatology, on the grid of FINE.")
 ]
+Paired = Annotated[
+    str | None,
+    typer.Option(
+        help="Whether COARSE has the weather of the history or the stations: true for a reanalysis, false for a "
+        "climate model, whose distributions are then corrected. Default: auto."
+    ),
+]
 Bias = Annotated[
     list[str] | None,
     typer.Option(

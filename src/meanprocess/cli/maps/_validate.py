@@ -27,6 +27,7 @@ def validate(
     places: shared.Places = None,
     also: shared.Also = None,
     history: shared.History = None,
+    paired: shared.Paired = None,
     bias: shared.Bias = None,
     footprint: shared.Footprint = None,
     select: shared.Select = None,

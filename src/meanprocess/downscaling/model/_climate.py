@@ -45,6 +45,10 @@ class Sample(NamedTuple):
     def take(self, steps: Indices | Mask) -> Sample:
         return Sample(self.values[..., steps], self.years[steps], self.hours[steps])
 
+    def known(self) -> Sample:
+        """The steps that have any value."""
+        return self.take(np.flatnonzero(np.isfinite(self.values).any(axis=tuple(range(self.values.ndim - 1)))))
+
     def of_rows(self, rows: Indices | Mask) -> Sample:
         return self.holding(self.values[..., rows, :])
 

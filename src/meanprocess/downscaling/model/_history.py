@@ -194,7 +194,7 @@ def pasts(observed: Observations, cells: Array) -> tuple[Array, Array]:
     said = truth.copy()
     for source in np.unique(observed.source[np.isfinite(observed.past).any(axis=1)]):
         rows = np.flatnonzero((observed.source == source) & has_units)
-        errors = (observed.past - truth)[rows]
+        errors: Array = (observed.past - truth)[rows]
         if not (dates := np.flatnonzero(np.isfinite(errors).any(axis=0))).size:
             continue
         errors = _completed(errors[:, dates], observed.centres[rows])

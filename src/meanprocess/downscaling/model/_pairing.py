@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -87,7 +88,7 @@ def climates_differ(reference: Sample, record: Sample) -> bool:
     levels = [mean_of_known(each, axis=0) for each in yearly]
     patterns = [each - level for each, level in zip(yearly, levels, strict=True)]
     apart = reference.years.mean() - record.years.mean()
-    return _differ(*levels, drift=apart / 5) or _differ(*patterns, drift=apart / 20)
+    return _differ(levels, drift=apart / 5) or _differ(patterns, drift=apart / 20)
 
 
 def _yearly_means(sample: Sample) -> Array:
@@ -97,8 +98,9 @@ def _yearly_means(sample: Sample) -> Array:
     return np.hstack([mean_of_known(sample.values[:, years == year]) for year in full])
 
 
-def _differ(one: Array, other: Array, drift: float) -> bool:
+def _differ(yearly: Sequence[Array], drift: float) -> bool:
     """By four standard errors, beyond one year's standard deviation and a `drift` of so many more."""
+    one, other = yearly
     gap = np.nansum((mean_of_known(one) - mean_of_known(other)) ** 2)
     squares = sum(np.nansum((each - mean_of_known(each)) ** 2) for each in (one, other))
     counts = np.array([one.shape[1], other.shape[1]])
