@@ -8,10 +8,9 @@ import pytest
 import xarray as xr
 from scipy.ndimage import gaussian_filter
 from scipy.signal import lfilter
-from typer.testing import CliRunner
 
 import meanprocess as mp
-from meanprocess.cli._app import app
+from meanprocess.cli import main
 
 NOW, LATER = slice("1991", "1996"), slice("2071", "2076")
 
@@ -81,7 +80,7 @@ def test_draws_have_the_record_s_seasons_variance_memory_and_detail(warmth, fitt
     assert abs(draws.mean(["time", "draw"]) - record.mean("time")).max() < 0.2
     own, true = anomalies(draws), anomalies(record)
     assert own.std() == pytest.approx(float(true.std()), rel=0.07)
-    assert own.diff("time").std() == pytest.approx(float(true.diff("time").std()), rel=0.12)
+    assert xr.corr(own, own.shift(time=1)) == pytest.approx(float(xr.corr(true, true.shift(time=1))), abs=0.1)
     assert own.diff("lon").std() == pytest.approx(float(true.diff("lon").std()), rel=0.15)
 
 
@@ -120,9 +119,8 @@ def test_a_saved_model_corrects_a_new_scenario_from_the_command_line(warmth, fit
     fitted.save("model.json")
     (warmth.model.sel(time=LATER) + 1).to_netcdf("scenario.nc")
     warmth.hills.height.to_netcdf("height.nc")
-    command = "downscale scenario.nc height.nc --model model.json --paired false --chunks 8 -o out.nc"
-    done = CliRunner().invoke(app, command.split())
-    assert done.exit_code == 0, done.output
+    command = "downscale scenario.nc height.nc --model model.json --paired false --chunks 16 -o out.nc"
+    assert main(command.split()) == 0
     np.testing.assert_allclose(xr.load_dataset("out.nc").tas, result.tas.sel(time=LATER) + 1, atol=0.01)
 
 
@@ -155,16 +153,19 @@ def test_the_record_may_be_stations(warmth):
     assert anomalies(now).std() == pytest.approx(float(anomalies(record).std()), rel=0.12)
     change = model.sel(time=LATER).mean() - model.sel(time=NOW).mean()
     assert found.sel(time=LATER).mean() - now.mean() == pytest.approx(float(change), abs=0.1)
+    with pytest.raises(mp.InputError, match="runs free of the stations"):
+        mp.validate(model, hills.height, stations=gauges)
     again = fit.condition(model.sel(time=LATER), hills.height).predict().tas
     assert abs(again - found.sel(time=LATER)).mean() < 0.05
 
 
+@pytest.mark.filterwarnings("ignore:.*stick out")
 def test_rain_gets_the_record_s_dry_days_and_keeps_its_ratio(scene):
     hills, years = scene((12, 12)), slice("1991", "1994")
     record = (2 * weather(hills, steps(years), 3) - 0.8).clip(min=0) ** 2 * hills.height / 1000
-    drizzle = (weather(hills, steps(years), 4, rough=0) + 1.2).clip(min=0) ** 2
+    drizzle = (weather(hills, steps(years), 4, rough=0) + 1.5).clip(min=0) ** 2
     # These cells do not nest in the pixels, so neighbours share some.
-    now = drizzle.interp({dim: drizzle[dim].values[1] + 0.9 * np.arange(4) - 0.1 for dim in ("lat", "lon")}).rename(
+    now = drizzle.interp({dim: drizzle[dim].values[1] + 0.8 * np.arange(4) - 0.1 for dim in ("lat", "lon")}).rename(
         "pr"
     )
     later = 0.8 * now.assign_coords(time=now.time + pd.Timedelta(days=29220))

@@ -45,6 +45,7 @@ def validate(
     noise: Any = 0.0,
     stations: Any = None,
     history: Any = None,
+    paired: bool | str = "auto",
     bias: Any = "auto",
     footprint: Any = "auto",
     random_state: Seed = 0,
@@ -78,7 +79,7 @@ def validate(
             raise InputError("Merged cells have no history. Give stations, or hold some dates out of it and compare.")
         data, options = (
             Data(coarse, fine, stations, history),
-            Options(value, covariates, labels, kind, weights, bounds, noise, bias, footprint=footprint),
+            Options(value, covariates, labels, kind, weights, bounds, noise, bias, footprint=footprint, paired=paired),
         )
         data, options = prepared(data, options)
         guessed = only_at_stations(data, options)
@@ -91,6 +92,11 @@ def _at_stations(problem: MapProblem, data: Data, options: Options, guessed: lis
     """A station is hidden with its `guessed` covariates, as most of the map is without them."""
     fine, stations = problem.fine, problem.stations
     assert stations
+    if any(run.source for run in problem.problem.runs):
+        raise InputError(
+            "coarse runs free of the stations' weather, so no reading can be predicted. Hold some years out of the "
+            "record, and compare distributions."
+        )
     table = readings_table(data.stations, problem.name, fine)[0]
     # What is scored is each reading as the map sees it: in its units, and over its steps.
     points = stations.as_points(table).drop(columns=guessed)
