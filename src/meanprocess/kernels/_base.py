@@ -85,6 +85,10 @@ class Kernel(ABC):
         theta[0] += np.log(factor)
         return self.with_theta(theta)
 
+    def summands(self) -> list[Kernel]:
+        """The kernels that add up to this one, in the order of `theta`."""
+        return [self]
+
     def fixed(self) -> Kernel:
         """The same kernel, with parameters that fitting leaves alone."""
         return Fixed(self)
@@ -201,6 +205,9 @@ class Sum(_Pair):
     @staticmethod
     def _joined(left: list[list[int]], right: list[list[int]]) -> list[list[int]]:
         return left + right
+
+    def summands(self) -> list[Kernel]:
+        return self.left.summands() + self.right.summands()
 
     def diag(self, x: Array) -> Array:
         return self.left.diag(x) + self.right.diag(x)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -224,12 +225,28 @@ def _learn(kernel: Kernel, sample: Sample, family: Family, dealt: list[Indices])
     process = start
     for tolerance in (0.1,) if family.likelihood is None else (0.5, 0.1):
         found = [observed(rows, table, process) for rows, table in zip(dealt, tables, strict=True)]
-        process = learn(start, found, spread=_PRIOR_SPREAD, tolerance=tolerance)[0]
+        process = _search(start, found, tolerance)
     if family.likelihood is None and not sample.n_uncertain:
         process = _without_outliers(start, process, found)
     factor = Noise(float(binary), parts).covariance(process.noise_scales[: len(parts)], len(sample.points))
     # Clusters join the nugget here, and the sandwich allows for them.
     return replace(process, mean=level), _Dispersion(factor, sum(process.noise_scales[len(parts) :]))
+
+
+def _search(start: Process, batches: list[Batch], tolerance: float) -> Process:
+    """Terms with nothing to learn are evaluated once, and join the known noise. The evidence is the same."""
+    fixed = [term for term in start.kernel.summands() if not term.theta.size]
+    free = [term for term in start.kernel.summands() if term.theta.size]
+    if not fixed or not free:
+        return learn(start, batches, spread=_PRIOR_SPREAD, tolerance=tolerance)[0]
+
+    def with_fixed(batch: Batch) -> Batch:
+        known = np.diag(np.broadcast_to(batch.noise.known, len(batch.at))) + inner(reduce(add, fixed), batch.at)
+        return batch._replace(noise=replace(batch.noise, known=known))
+
+    reduced = replace(start, kernel=reduce(add, free))
+    found = learn(reduced, list(map(with_fixed, batches)), spread=_PRIOR_SPREAD, tolerance=tolerance)[0]
+    return start.with_theta(found.theta)
 
 
 def _without_outliers(start: Process, process: Process, batches: list[Batch]) -> Process:
@@ -247,7 +264,7 @@ def _without_outliers(start: Process, process: Process, batches: list[Batch]) ->
     if not 0 < _HEAVY_TAILS * typical**2 < np.mean(pooled**2):
         return process
     inflations = [(each / typical / _OUTLYING).clip(min=1) ** 2 for each in errors]
-    process = learn(start, list(map(_inflated, batches, inflations)), spread=_PRIOR_SPREAD, tolerance=0.3)[0]
+    process = _search(start, list(map(_inflated, batches, inflations)), 0.3)
     average = float(np.concatenate(inflations).mean())
     return replace(process, noise_scales=(process.noise_scales[0] * average, *process.noise_scales[1:]))
 

@@ -27,6 +27,7 @@ _FEWEST_FOR_TREES, _MOST_FOR_TREES, _MOST_BOOSTED_ARMS = 200, 100_000, 8
 # Trees are kept if they explain, by this many standard errors, something that a smooth fit leaves.
 _WORTH_KEEPING = 1.5
 _MOST_MODIFIERS = 40
+_FOLDS, _ROWS_FOR_FEWER_FOLDS = (5, 3, 2), (5000, 50_000)
 
 
 class Scores:
@@ -112,7 +113,7 @@ def _linked(means: Array, family: Family, typical: float) -> Array:
 def _folds(study: Study) -> Indices:
     """A cluster lies in one fold. Large studies need fewer folds."""
     units = np.arange(len(study)) if study.clusters is None else study.clusters
-    count = 5 if len(study) < 5000 else 3
+    count = _FOLDS[np.searchsorted(_ROWS_FOR_FEWER_FOLDS, len(study), side="right")]
     return np.asarray(np.random.default_rng(0).permutation(units.max() + 1)[units] % count)
 
 
