@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from meanprocess.io._polygons import check_polygons, read_polygons, write_polygo
 
 _GRID_OUTPUTS = (".nc", ".nc4", ".tif", ".tiff", ".zarr")
 _POLYGON_OUTPUTS = (".gpkg", ".shp", ".geojson", ".parquet", ".geoparquet", ".fgb", ".csv")
+
+_CHUNK_VALUES, _MOST_STEPS = 2**20, 512
 
 
 def read_map(path: Path | str | Source, *, chunks: int | None = None) -> Any:
@@ -60,7 +63,12 @@ def read_map(path: Path | str | Source, *, chunks: int | None = None) -> Any:
     if chunks is None:
         return data
     planes = {dim for variable in grid_variables(data, str(source.path)).values() for dim in variable.frame.dims}
-    return data.chunk({dim: chunks if dim in planes else 1 for dim in data.dims})
+    # A long record of a small map would otherwise be thousands of tiny tasks.
+    pixels = prod(min(chunks, size) for dim, size in data.sizes.items() if dim in planes)
+    steps = min(max(_CHUNK_VALUES // pixels, 1), _MOST_STEPS)
+    return data.chunk(
+        {dim: chunks if dim in planes else steps if size > _MOST_STEPS else 1 for dim, size in data.sizes.items()}
+    )
 
 
 def _raster_table(source: Source) -> str | None:

@@ -85,7 +85,8 @@ def joined(
     places, parts = np.full(n_slices, slices.size), [arrays for _, arrays in painted]
     places[slices] = np.arange(slices.size)
     parts += [blank.paint_later([], []) if lazy else blank.paint([])] * (slices.size < n_slices)
-    return {key: np.concatenate([part[key] for part in parts], axis=1)[:, places] for key in blank.outputs}
+    order = slice(None) if (np.diff(places) == 1).all() else places
+    return {key: np.concatenate([part[key] for part in parts], axis=1)[:, order] for key in blank.outputs}
 
 
 def build_result(outputs: dict[str, Any], problem: MapProblem, fine: Fine, source: Any, request: Request) -> Any:
