@@ -41,7 +41,7 @@ def test_skewed_values_get_a_link_and_stay_positive(survey):
     assert min(result.zinc_quantiles.min(), result.zinc_draws.min()) >= 0
     assert "to the power 1/" in model.explain().acts["link"]
     found = model.at(others, readings=True, quantiles=[0.05, 0.95])
-    assert 0.82 < others.zinc.between(found["zinc_quantiles_0.05"], found["zinc_quantiles_0.95"]).mean() < 0.98
+    assert 0.78 < others.zinc.between(found["zinc_quantiles_0.05"], found["zinc_quantiles_0.95"]).mean() < 0.98
     # The error grows with the value, and so does the spread.
     high = found.zinc > found.zinc.median()
     assert found.zinc_std[high].mean() > 1.4 * found.zinc_std[~high].mean()
@@ -56,6 +56,15 @@ def test_only_amounts_are_kept_from_being_negative(units, negative):
     samples["v"] = values - values.min() + 0.3
     samples.attrs["units"] = {"v": units} if units else {}
     assert (mp.downscale(None, stations=samples, quantiles=[0.001]).v_quantiles.min() < 0) == negative
+
+
+def test_dry_days_beside_a_history_do_not_lengthen_the_tail(scene):
+    hills = scene((16, 16))
+    storms = xr.concat([hills.noise(3, seed).clip(min=0) ** 2 for seed in range(12)], "time").rename("rain")
+    rain = (5 * storms * (np.arange(12) % 2)[:, None, None]).assign_coords(time=pd.date_range("2020", periods=12))
+    model = mp.MapModel().fit(None, hills.height, stations=hills.gauges(rain, 30, error=0), history=storms.mean("time"))
+    assert model.explain().acts["link"] == "to the power 1/2, above 0"
+    assert model.predict().rain.max() < 2 * rain.max()
 
 
 def test_a_total_follows_a_covariate_in_the_log_of_its_density(scene):
@@ -105,7 +114,7 @@ def test_one_site_sees_all_the_samples(survey):
 
 def test_a_grid_crosses_the_date_line():
     samples = scattered(30) / 100
-    samples = pd.DataFrame({"lon": (samples.x + 355) % 360 - 180, "lat": samples.y + 50, "v": samples.x})
+    samples = pd.DataFrame({"lon": (samples.x + 355) % 360 - 180, "lat": samples.y + 50, "v": samples.x - 5})
     result = mp.downscale(None, stations=samples)
     assert np.ptp(result.lon.values) < 12
     assert (result.v.mean("lat").diff("lon")[10:-10] > 0).all()

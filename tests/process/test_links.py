@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from meanprocess.process._links import Censored, Exponential, Link, Logistic, Softplus, link_for
+from meanprocess.process._links import Censored, Exponential, Link, Logistic, Power, Softplus, link_for
 
 SMOOTH = [Link(), Exponential(0.0), Softplus(0.0, scale=1.3), Softplus(high=3.0, scale=0.4), Logistic(-1.0, 3.0)]
 CENSORED = [Censored(0.0), Censored(high=1.0), Censored(-1.0, 0.5)]
@@ -46,3 +46,16 @@ def test_a_certain_value_has_no_spread(link):
 )
 def test_values_can_sit_on_a_bound_only_if_one_was_seen_there(bounds, values, kind):
     assert type(link_for(*bounds, np.array(values, float))) is kind
+
+
+@pytest.mark.parametrize("power", [2, 3, 8])
+def test_a_power_s_moments_are_those_of_quadrature(power):
+    link, latent, std = Power(1.0, scale=3.0, power=power), np.array([-1.0, 0.5, 9.0]), np.array([2.0, 1.0, 4.0])
+    z = np.linspace(-12, 12, 48_001)[:, None]
+    weights, values = np.exp(-(z**2) / 2) / np.exp(-(z**2) / 2).sum(), link(latent + std * z)
+    mean = np.sum(weights * values, axis=0)
+    np.testing.assert_allclose(link.mean(latent, std), mean, rtol=1e-6)
+    np.testing.assert_allclose(link.std(latent, std), np.sum(weights * (values - mean) ** 2, axis=0) ** 0.5, rtol=1e-5)
+    rise = (link.mean(latent + 1e-2, std) - link.mean(latent - 1e-2, std)) / 2e-2
+    np.testing.assert_allclose(link.slope(latent, std), rise, rtol=1e-3)
+    np.testing.assert_allclose(link(link.inverse(np.array([1.0, 2.0, 50.0]))), [1, 2, 50])

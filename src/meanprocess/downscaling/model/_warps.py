@@ -35,6 +35,8 @@ _POWERS = (2, 3, 4, 8)
 _DECISIVE, _WORTHWHILE = 3.0, 0.02
 # A reading nearer to the bound than this share of the median says no more than that.
 _DETECTION = 0.01
+# Up to this share of the stations' readings may lie on the bound, for any power but the square.
+_FEW_ZEROS = 0.1
 
 # A covariate's root is shifted by this share of its mean, so that its slope at zero is finite.
 _SHIFT, _LEAST_SKEW = 0.02, 0.5
@@ -99,9 +101,11 @@ class _Screening:
 def _samples(number: int, patch: Patch) -> list[_Sample]:
     found = []
     for own in members(patch.residuals.observations.source):
-        standard = patch.residuals.standard[own]
-        seen, lowest = np.isfinite(standard), np.fmin.reduce(standard, axis=0, initial=np.inf)
-        telling = np.flatnonzero((standard > lowest).sum(axis=0) >= _FEWEST_VALUES)
+        # A dry day tells nothing, however much its departures from a history vary.
+        seen = np.isfinite(patch.residuals.standard[own])
+        values = np.where(seen, patch.residuals.observations.values[own], np.nan)
+        lowest = np.fmin.reduce(values, axis=0, initial=np.inf)
+        telling = np.flatnonzero((values > lowest).sum(axis=0) >= _FEWEST_VALUES)
         telling = telling[evenly(telling.size, _SLICES)]
         found += [_Sample(number, own[seen[:, telling[s[0]]]], telling[s]) for s in alike_columns(seen[:, telling])]
     return found
@@ -126,11 +130,9 @@ def learn_link(plain: Link, low: float, patches: Sequence[Patch], columns: Colum
         return plain
     read = [patches[n].residuals.observations.values[np.ix_(rows, slices)] for n, rows, slices in screening.samples]
     gaps = np.concatenate([each.ravel() for each in read]) - low
-    # Beside dry cells there are partly dry ones, whose tiny means pass for a far longer tail than the units have.
-    partly_dry = (
-        plain.censored and not gaps.all() and any((np.diff(patch.units.mass.indptr) > 1).any() for patch in patches)
-    )
-    powers = _POWERS[:1] if partly_dry else _POWERS
+    # Traces beside zeros, and the tiny means of partly dry cells, pass for a far longer tail than there is.
+    of_cells = any((np.diff(patch.units.mass.indptr) > 1).any() for patch in patches)
+    powers = _POWERS[:1] if plain.censored and np.mean(gaps == 0) > (0 if of_cells else _FEW_ZEROS) else _POWERS
     links = [plain, *(Power(low, scale=float(gaps.mean()), power=power) for power in powers)]
     limit = low + _DETECTION * float(np.median(gaps[gaps > 0]))
     # A value that is skewed may follow the logarithm of a covariate that is.
