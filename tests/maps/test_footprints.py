@@ -9,6 +9,7 @@ from map_scores import covered, rmse
 from scipy.ndimage import gaussian_filter
 
 import meanprocess as mp
+from meanprocess.downscaling.model._footprints import Footprint, Lattice, Parts
 from meanprocess.errors import InputError, MeanprocessWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is smoother than its grid", "ignore:.* comes with its own")
@@ -82,6 +83,21 @@ def test_a_given_width_sharpens_a_map_with_no_covariate(hills):
     truth, flat = hills.noise(4, seed=3).rename("tas"), 0 * hills.height
     given, exact = (mp.downscale(blurred(hills, truth), flat, footprint=each).tas - truth for each in (0.6, 0))
     assert rmse(given) < 0.6 * rmse(exact)
+
+
+def test_a_footprint_s_weights_are_those_of_a_gaussian_filter():
+    rng, shape, split = np.random.default_rng(0), (9, 9), 3
+    count, area = rng.integers(1, 5, (27, 27)) * 1.0, np.linspace(1, 3, 27)[:, None]
+    field = rng.normal(size=count.shape)
+
+    def by_cell(fine):
+        return fine.reshape(9, split, 9, split).transpose(0, 2, 1, 3).reshape(81, split, split)
+
+    parts = Parts(np.arange(81), by_cell(count * area), by_cell(count), by_cell(field)[..., None])
+    footprint = Footprint(Lattice(0, shape, False), 0.8, np.arange(81), np.full((81, 1), np.nan), parts)
+    smooth, share = (gaussian_filter(each, 0.8 * split, mode="constant") for each in (count * field, count))
+    expected = np.sum(parts.mass * by_cell(smooth / share), axis=(1, 2)) / parts.mass.sum(axis=(1, 2))
+    np.testing.assert_allclose(footprint.means(parts.points, 0.8)[:, 0], expected, atol=0.05 * expected.std())
 
 
 def test_totals_are_always_exact(hills):
