@@ -153,6 +153,14 @@ def test_each_step_has_a_lapse_rate_of_its_own(hills):
         assert rmse(error[step]) < 0.3 * rmse(rates[step] * (own - height))
 
 
+def test_an_own_covariate_may_change_from_step_to_step(hills):
+    height = xr.concat([hills.height, hills.height.copy(data=hills.height.T)], hills.over(2).time)
+    truth = (hills.truth - 0.0065 * (height - hills.height)).rename("tas").transpose(*height.dims)
+    own = 0.6 * hills.coarsen(height)
+    source = xr.Dataset({"tas": hills.coarsen(truth) + 0.0065 * own * 0.4 / 0.6, "height": own})
+    assert rmse(mp.downscale(source, height, value="tas").tas - truth) < 0.3
+
+
 def test_stations_correct_a_smooth_source_s_bias(hills):
     stations = hills.gauges(hills.truth, 12)
     model = mp.MapModel().fit(blurred(hills, hills.truth) + 2, hills.height, stations=stations)

@@ -154,7 +154,7 @@ def _steady(covariate: Array, slices: Indices) -> Array:
     """Its mean over the slices that share one fine map."""
     if covariate.shape[1] == 1:
         return covariate[:, 0]
-    return cell_means(np.ones((1, slices.size)), covariate[:, slices].T)[0]
+    return cell_means(np.ones((1, slices.size)), covariate[:, slices].T).ravel()
 
 
 def _filled(scene: Scene, grid: SourceGrid) -> Indices:
@@ -210,7 +210,7 @@ def _with_bridges(problem: Problem, fullest: Scene, grid: SourceGrid) -> SourceG
         if (cells := _filled(scene, grid)).size:
             footprint = _footprint(scene, grid, cells, grid.footprint or 0.0, columns, _points)
             gaps = np.nan_to_num(footprint.own[cells] - footprint.means(footprint.parts.points, footprint.width))
-            block = np.ix_(cells - grid.first, [0] if problem.steady else scene.slices)
+            block = np.ix_(cells - grid.first, np.arange(1) if problem.steady else scene.slices)
             for each, name, share in zip(bridged, grid.covariates, shares, strict=True):
                 each[block] = share * gaps[:, [column_of[name]]]
     return replace(grid, bridged=dict(zip(grid.covariates, bridged, strict=True)))

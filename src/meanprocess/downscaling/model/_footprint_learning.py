@@ -96,7 +96,8 @@ class Screen:
     @cached_property
     def _slices(self) -> list[tuple[Indices, Array]]:
         """Sets of rows, each with the slices that see just those and vary there, about their means."""
-        seen, found = np.isfinite(self._values), []
+        seen = np.isfinite(self._values)
+        found: list[tuple[Indices, Array]] = []
         for own in alike_columns(seen):
             rows = np.flatnonzero(seen[:, own[0]])
             y = self._values[np.ix_(rows, own)]

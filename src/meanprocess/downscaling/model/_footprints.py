@@ -92,13 +92,13 @@ class Parts(NamedTuple):
 
     Parameters
     ----------
-    mass, count : ndarray of shape (n_cells, split, split)
+    mass, pixels : ndarray of shape (n_cells, split, split)
     means : ndarray of shape (n_cells, split, split, n_columns)
     """
 
     cells: Indices
     mass: Array
-    count: Array
+    pixels: Array
     means: Array
 
     @classmethod
@@ -187,7 +187,7 @@ class Footprint:
         side = split * (2 * reach + 1)
         numbers = places[:, :, None, :, None] * split**2 + np.arange(split**2).reshape(split, 1, split)
         numbers = numbers.reshape(-1, side, side)
-        mass, count = (np.append(each, np.zeros(split**2))[numbers] for each in (self.parts.mass, self.parts.count))
+        mass, count = (np.append(each, np.zeros(split**2))[numbers] for each in (self.parts.mass, self.parts.pixels))
         own = slice(reach * split, (reach + 1) * split)
         gaps = (np.arange(side) - np.arange(side)[own, None]) / split
         # The parts at both ends are means over squares, which blurs a little by itself.
