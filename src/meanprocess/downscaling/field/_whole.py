@@ -19,6 +19,7 @@ from meanprocess.downscaling.solve import ALIKE_SLICES, windows
 from meanprocess.downscaling.tiling import (
     COUNT_VIEW,
     QUICK_VIEW,
+    SHARED_VIEW,
     USUAL_VIEW,
     Chunk,
     Chunker,
@@ -109,7 +110,12 @@ class WholeField:
             )
         large = count * self.n_scenes > _MANY_CELLS and self._n_units > _MANY_UNITS
         observed = replace(observed, centres=self.model.columns.warped(observed.centres))
-        return tiled(observed, parents, COUNT_VIEW if self.model.poisson else QUICK_VIEW if large else USUAL_VIEW)
+        if self.model.poisson:
+            return tiled(observed, parents, COUNT_VIEW)
+        seen = np.isfinite(observed.values[observed.seen])
+        if self.model.prior.remembers and np.ptp(observed.source[observed.seen]) and (seen != seen[:, :1]).any():
+            return tiled(observed, parents, SHARED_VIEW)
+        return tiled(observed, parents, QUICK_VIEW if large else USUAL_VIEW)
 
     def changed(self, **changes: Any) -> WholeField:
         """With the same tiles."""

@@ -28,7 +28,7 @@ _POOLINGS, _FREE_LEVEL = (0.0, 0.5, 1.0), 10.0
 # The shares that are expected before any data are seen, and the prior standard deviations in logs: of each share and
 # time scale, and of a component's whole variance.
 _USUAL_SHARES, _SPREAD, _TOTAL_SPREAD = np.array([0.3, 0.25, 0.05, 0.4]), 1.5, 0.8
-# A memory that no component has this much of is not worth a state of its own.
+# A memory by which no component carries this share over to the next step is not worth a state of its own.
 _LEAST_SHARES = np.array([0.02, 0.04, 0.06, 0.0])
 
 
@@ -82,13 +82,13 @@ def learn_memories(
     if not blocks:
         return model
     if not gaps or model.poisson:
-        return replace(model, prior=_with_memory(prior, *_fit(blocks, timeline), rescaled=False))
+        return replace(model, prior=_with_memory(prior, *_fit(blocks, timeline), timeline.step, rescaled=False))
     # What lasts may grow with each step's scale, as in rain, or not, as in temperature.
     choices = {pooling: blocks_of(pooled(pooling)) for pooling in _POOLINGS}
     middle = _fit(choices[0.5], timeline)
     pooling = max(choices, key=lambda key: sum(block.score(*middle, key) for block in choices[key]))
     learned = middle if pooling == 0.5 else _fit(choices[pooling], timeline)
-    return replace(model, prior=_with_memory(prior, *learned, rescaled=True), pooling=pooling)
+    return replace(model, prior=_with_memory(prior, *learned, timeline.step, rescaled=True), pooling=pooling)
 
 
 def _fit(blocks: Sequence[Block], timeline: Timeline) -> tuple[Array, Memory]:
@@ -174,9 +174,10 @@ def _as_shares(variances: Array, worthwhile: Array) -> Shares:
     return float(shares[0]), float(shares[1]), float(shares[2]), float(1 - shares[:3].sum())
 
 
-def _with_memory(prior: Prior, variances: Array, memory: Memory, rescaled: bool) -> Prior:
+def _with_memory(prior: Prior, variances: Array, memory: Memory, step: float, rescaled: bool) -> Prior:
     """Unless `rescaled`, each component keeps its variance, so that a step by itself gives the map that it did."""
-    worthwhile = (variances / variances.sum(axis=1, keepdims=True)).max(axis=0) >= _LEAST_SHARES
+    kept = np.exp(-step / np.array([np.inf, memory.persistence, memory.coherence, np.inf]))
+    worthwhile = kept * (variances / variances.sum(axis=1, keepdims=True)).max(axis=0) >= _LEAST_SHARES
     components = [
         replace(component.times(own.sum()) if rescaled else component, shares=_as_shares(own, worthwhile))
         for component, own in zip(prior.components, variances[_sets(prior)], strict=True)

@@ -42,6 +42,8 @@ class View(NamedTuple):
 USUAL_VIEW = View()
 # For large maps: a third less time, for under a percent more error.
 QUICK_VIEW = View(32, 3, ((24, 2), (56, 1)))
+# The smoother's time goes with the cube of the rows, so where there are several sources it looks at fewer of each.
+SHARED_VIEW = View(rings=((20, 3), (10, 2), (0, 1)))
 # Counts say little each, so a tile looks at many more of them.
 COUNT_VIEW = View(rings=(*USUAL_VIEW.rings, (200, 0)))
 
