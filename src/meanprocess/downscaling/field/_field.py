@@ -38,7 +38,7 @@ class Estimate:
 
     `free_std` is the spread before a link's bend narrows it. `biases` has one for each biased source, along a last
     axis. `samples` is a root of the correlation between units, where bounds or counts need one. Behind a bounded
-    link, t gives way to the normal law with the same variance.
+    link, t gives way to a normal law.
     """
 
     link: Link
