@@ -1,5 +1,6 @@
 """Kernels with finitely many features: a level, and a slope for each column."""
 
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -63,9 +64,13 @@ class Linear(Factor):
     def features(self, rng: np.random.Generator) -> FeatureMap:
         seed = rng.integers(2**63)
 
+        @cache
+        def directions(n_columns: int) -> Array:
+            return np.random.default_rng(seed).normal(0, FEATURE_COUNT**-0.5, (n_columns, FEATURE_COUNT))
+
         def project(x: Array) -> Array:
             scaled = self._scaled(x)
-            return scaled @ np.random.default_rng(seed).normal(0, FEATURE_COUNT**-0.5, (scaled.shape[1], FEATURE_COUNT))
+            return scaled @ directions(scaled.shape[1])
 
         return project
 

@@ -153,7 +153,12 @@ def compute(work: Callable[..., Result], shared: Any, jobs: Sequence[Job], lazy:
 
 def defer(work: Callable[..., Any], shared: Any, jobs: Sequence[Job]) -> list[Any]:
     """Delayed calls. `shared` and each reader are one node of the graph, so that a worker gets them once."""
+    from dask.base import tokenize
     from dask.delayed import delayed
+
+    def fetched(stored: Any) -> Any:
+        """One node for all the calls that read the same windows, as the runs of a long record do."""
+        return delayed(_same)(stored, dask_key_name=f"stored-{tokenize(stored)}")
 
     readers = {id(reading.reader): reading.reader for _, readings in jobs for reading in readings}
     nodes = {key: delayed(_Sealed(reader), traverse=False) for key, reader in readers.items()}
@@ -165,10 +170,14 @@ def defer(work: Callable[..., Any], shared: Any, jobs: Sequence[Job]) -> list[An
             common,
             _Sealed((task, [each.plan for each in readings])),
             [nodes[id(each.reader)] for each in readings],
-            [each.stored for each in readings],
+            [fetched(each.stored) for each in readings],
         )
         for task, readings in jobs
     ]
+
+
+def _same(stored: Any) -> Any:
+    return stored
 
 
 class _Sealed:
