@@ -195,7 +195,7 @@ class Reader:
                 columns.append(smoothed[:, inner[0], inner[1]].reshape(len(smoothed), -1)[:, kept].T)
         if self.surface and any(feature.role == "mediator" for feature in plan.features):
             columns.append(self.surface(places[kept]))
-        past = np.empty((kept.size, 0))
+        past: Array = np.empty((kept.size, 0))
         if self.history and len(stored) > len(self.layers) + bool(self.weights):
             past = self.history.packing(np.reshape(stored[-1], (-1, index.size))[:, kept]).T.astype(
                 np.float64, order="C"

@@ -84,7 +84,7 @@ class StationPlaces(NamedTuple):
         x, y = reproject(np.array(self.x), np.array(self.y), CRS(self.crs) if self.crs else None, fine.support.crs)
         if not (kept := np.flatnonzero(is_inside(fine, x, y))).size:
             return None
-        covariates = {key: np.array(each, np.float64)[kept] for key, each in self.covariates.items()}
+        covariates: dict[str, Array] = {key: np.array(each, np.float64)[kept] for key, each in self.covariates.items()}
         values = np.full((kept.size, slices.size), np.nan)
         return Stations(name, {}, kept, x[kept], y[kept], covariates, values, slices, [], [], None, True)
 

@@ -53,7 +53,7 @@ def gains(model: Model, residuals: Residuals) -> tuple[Matrix, Array]:
 def _in_time(matrix: Matrix, values: Array) -> Array:
     """The matrix times `values`, along their second axis."""
     moved = np.moveaxis(values, 1, 0)
-    return np.moveaxis((matrix @ moved.reshape(len(moved), -1)).reshape(moved.shape), 0, 1)
+    return np.asarray(np.moveaxis((matrix @ moved.reshape(len(moved), -1)).reshape(moved.shape), 0, 1))
 
 
 class IntervalField(Field):
@@ -107,7 +107,7 @@ class IntervalField(Field):
         spread = None if std is None else std[..., None]
         response = sparse.csr_array(means * shape.T)
         for _ in range(_ROUNDS):
-            newton = Newton(link, values, np.max(conservation.scale) + 1e-100)
+            newton = Newton(link, values, conservation.scale.max(keepdims=True) + 1e-100)
             for _step in range(_NEWTON_STEPS):
                 miss, damping = newton(_in_time(means, link.mean(latent, spread)), smooth=std is not None)
                 slope = np.maximum(_in_time(response, link.slope(latent, spread)), damping)

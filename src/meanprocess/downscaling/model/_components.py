@@ -56,7 +56,7 @@ class Rows(NamedTuple):
         return cls(at, *(np.concatenate(each) for each in zip(*(part[1:] for part in parts), strict=True)))
 
     def take(self, rows: Indices) -> Rows:
-        return Rows(self.at.take(rows), *(each[rows] for each in self[1:]))  # type: ignore[index, arg-type]
+        return Rows(self.at.take(rows), *(each[rows] for each in self[1:]))  # type: ignore[arg-type]
 
 
 class Points(NamedTuple):

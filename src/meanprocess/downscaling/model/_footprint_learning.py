@@ -34,7 +34,8 @@ _DECISIVE, _DIRECT = 15.0, 5.0
 _SENSOR_BLUR = 1.5
 # The screening model is not the truth, so its evidence for one width over another counts for this share.
 _TEMPERING = 0.25
-_SLICES_WORTH, _MOST_COVARIATES, _STEPS = 3, 4, 20
+# Every slice repeats the same terrain, so together they count as one.
+_SLICES_WORTH, _MOST_COVARIATES, _STEPS = 1, 4, 20
 _RESIDUALS, _SLOPES = (Matern12(0.6), Matern32(0.4)), Gaussian(0.5)
 # Beside components whose variances sum to one: the level's, the least error's, and a negligible error's.
 _LEVEL, _LEAST_ERROR, _SMALL_ERROR = 30.0, 1e-6, 1e-4

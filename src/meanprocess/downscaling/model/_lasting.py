@@ -23,12 +23,12 @@ _SAME_PLACE = 0.25
 
 
 class Lasting(NamedTuple):
-    """The stations and the cells that they lie in, each with the `mean` of its `count` standard residuals."""
+    """The stations and the cells that they lie in, each with the `mean` of its standard residuals at `n_steps`."""
 
     centres: Array
     source: Indices
     mean: Array
-    count: Indices
+    n_steps: Indices
 
     @classmethod
     def of(cls, residuals: Residuals) -> Lasting:
@@ -44,7 +44,7 @@ class Lasting(NamedTuple):
 
     def observed_again(self, residuals: Residuals, link: Link, spacings: list[float]) -> Residuals:
         """These residuals, followed by the copies, once for each series."""
-        observed, n_copies = residuals.observations, min(int(self.count.max()), _MOST_COPIES)
+        observed, n_copies = residuals.observations, min(int(self.n_steps.max()), _MOST_COPIES)
         copies = np.full((len(observed), n_copies), np.nan)
         for source in np.unique(self.source):
             kept = np.flatnonzero(self.source == source)
@@ -52,9 +52,9 @@ class Lasting(NamedTuple):
             distance, nearest = KDTree(self.centres[kept]).query(observed.centres[rows])
             same = distance <= _SAME_PLACE * spacings[source]
             rows, kept = rows[same], kept[nearest[same], None]
-            copies[rows] = np.where(np.arange(n_copies) < self.count[kept], self.mean[kept], np.nan)
+            copies[rows] = np.where(np.arange(n_copies) < self.n_steps[kept], self.mean[kept], np.nan)
         series = np.unique(residuals.timeline.series)
         timeline = Timeline(np.repeat(series, n_copies), np.tile(-_APART * (1.0 + np.arange(n_copies)), series.size))
-        level, scale = np.nanmean(residuals.level), np.sqrt(np.mean(residuals.scale**2))
+        level, scale = float(np.nanmean(residuals.level)), float(np.sqrt(np.mean(residuals.scale**2)))
         standard = np.tile(copies, series.size)
         return residuals.followed_by(timeline, link(level + scale * standard), standard, level, scale)

@@ -117,7 +117,7 @@ class Memory(NamedTuple):
     def frequencies(self, shares: Shares, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         """Draws from T's spectrum, in radians a day. NaN stands for the fresh share, which has none."""
         memory = np.searchsorted(np.cumsum(shares[:-1]), rng.random(shape), side="right")
-        centres = np.array([0, 0, self.phase(np.float64(1)), np.nan])
+        centres = np.array([0, 0, self.phase(np.ones(1))[0], np.nan])
         widths = np.array([0, 1 / self.persistence, 1 / self.coherence, 0])
         return np.asarray(centres[memory] + widths[memory] * rng.standard_cauchy(shape))
 

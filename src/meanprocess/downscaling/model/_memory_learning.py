@@ -130,7 +130,7 @@ def _steps(residuals: Residuals, place: float) -> Indices:
     steps = fullest if fullest.size > _FAR_STEPS else steps
     near = int(place * max(steps.size - _OFFSETS[-1], 0)) + _OFFSETS
     far = ((np.arange(_FAR_STEPS) + place) / _FAR_STEPS * steps.size).astype(np.intp)
-    return steps[np.union1d(near[near < steps.size], far[: steps.size])]
+    return np.asarray(steps[np.union1d(near[near < steps.size], far[: steps.size])])
 
 
 def _some_rows(rows: Rows, count: int, place: float, close: bool) -> Indices:

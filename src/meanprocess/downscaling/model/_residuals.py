@@ -63,7 +63,7 @@ class Residuals:
         observed, count = self.observations, timeline.days.size
         blank = observed.of_slices(np.zeros(count, np.intp))
         blank = replace(blank, values=values, exact=blank.exact & False, amounts=np.nan * values)
-        further = (standard, 0.0, level, 0.0, scale, 0.0, np.nan)
+        further: tuple[Array | float, ...] = (standard, 0.0, level, 0.0, scale, 0.0, np.nan)
         own = (self.standard, self.variance, self.level, self.level_variance, self.scale, self.offsets, self.flat)
         parts = (
             np.concatenate([part, np.broadcast_to(more, (*part.shape[:-1], count))], axis=-1)

@@ -26,8 +26,7 @@ from meanprocess.downscaling.model import (
 from meanprocess.downscaling.solve._likelihoods import Solution, bounded, counted
 from meanprocess.downscaling.solve._smoother import Query, Smoother
 from meanprocess.downscaling.solve._steps import Cross, DenseSteps, LandmarkSteps, Solver, Steps
-from meanprocess.embeddings import Embeddings, inner, squared_norms
-from meanprocess.linalg import DenseFactor
+from meanprocess.embeddings import Nystroem, squared_norms
 
 # A window has up to so many slices that share a few factorisations, or so many that each have their own.
 ALIKE_SLICES, _UNLIKE_SLICES = 1024, 64
@@ -162,10 +161,8 @@ class TilePosterior:
     def _projection(self) -> tuple[Array, Array]:
         structure = self.model.prior.structure
         assert structure.landmarks is not None
-        landmarks = Embeddings(structure.landmarks)
-        return inner(structure.kernel, self.rows.at, landmarks), DenseFactor(
-            inner(structure.kernel, landmarks)
-        ).whitener
+        span = Nystroem(structure.kernel, structure.landmarks)
+        return span(self.rows.at), span.factor.whitener
 
     def cross(self, points: Points) -> Cross:
         first, *rest = (component.cross(self.rows, points, self._dtype) for component in self._smooth)

@@ -157,14 +157,15 @@ class DenseSteps(Steps):
 
 
 class LandmarkSteps(Steps):
-    """S = UUᵀ + a diagonal, where U = `to_landmarks` L⁻ᵀ and LLᵀ is the landmarks' own Gram matrix (Titsias 2009).
+    """S = UUᵀ + a diagonal, where the `root` U is the rows' Gram matrix with the landmarks times the `whitener` L⁻ᵀ,
+    and LLᵀ is the landmarks' own Gram matrix (Titsias 2009).
 
     Variances include all that the landmarks leave out.
     """
 
-    def __init__(self, to_landmarks: Array, whitener: Array, diagonal: Array, known: Array, wanted: Indices) -> None:
+    def __init__(self, root: Array, whitener: Array, diagonal: Array, known: Array, wanted: Indices) -> None:
         super().__init__(known, wanted)
-        self._whitener, self._root = whitener, to_landmarks @ whitener.T
+        self._whitener, self._root = whitener, root
         self._factors = {
             number: LowRankFactor(self._root[rows], diagonal[rows] + error) for number, (_, rows, error) in self._seeing
         }
