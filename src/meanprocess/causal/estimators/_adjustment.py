@@ -405,7 +405,7 @@ def dose_drift(doses: Array, seen: Variables) -> Array:
     # Halfway between two arms is as unknown as half a standard deviation beyond them.
     arms = [column for group in seen.columns() if len(group) > 1 for column in group]
     between = np.minimum(doses[:, arms], 1 - doses[:, arms]).clip(min=0)
-    return _DOSE_DRIFT * np.hstack([beyond.clip(min=0), beyond.clip(max=0), between])
+    return np.asarray(_DOSE_DRIFT * np.hstack([beyond.clip(min=0), beyond.clip(max=0), between]))
 
 
 def balanced_normals(size: int, fewest_pairs: int, rng: np.random.Generator) -> Array:

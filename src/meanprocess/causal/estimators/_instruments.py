@@ -110,7 +110,7 @@ class _Controls:
 
     def rank(self, clusters: Indices | None = None) -> float:
         """The degrees of freedom that they take from the rows, or from the sums over `clusters`."""
-        return self._span.shape[1] + (float(self._labels.leverage(clusters).sum()) if self._labels else 0.0)
+        return float(self._span.shape[1] + (self._labels.leverage(clusters).sum() if self._labels else 0))
 
     def _within(self, values: Array) -> Array:
         left = self._labels.within(values) if self._labels else values
