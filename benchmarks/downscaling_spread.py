@@ -41,9 +41,9 @@ def sampled(truth, **data):
     """For some pixels of some tiles: what their amplitude is made from and is asked, and their errors and scales."""
     whole, found = mp.MapModel(bounds=(-np.inf, np.inf), footprint=0).fit(**data)._fitted.fields[0], []
     truth = truth.sortby(list(truth.dims[-2:])).to_numpy().reshape(whole.slices.size, -1).T
-    for part in whole.ask(lambda part: part, whole.chunks(1, homes=whole.sample(TILES))):
+    for part in whole.ask(lambda part: part, whole.chunks(1, parent_cells=whole.sample(TILES))):
         for tile in part.field.layout.tiles:
-            own = np.flatnonzero(part.own & np.isin(part.units.home, tile.own))
+            own = np.flatnonzero(part.own & np.isin(part.units.parent, tile.own))
             own = np.random.default_rng(0).permutation(own)[evenly(own.size, PIXELS)]
             points = Points.of(whole.model.scaling(part.units)[own])
             with patch.object(_tile, "Amplitude", Recorded):

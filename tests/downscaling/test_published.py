@@ -41,7 +41,7 @@ def test_the_deconditional_posterior_is_the_dense_formula_on_points():
     field, scaling = fitted.field, fitted.field.model.scaling
     (linking,), inputs = field.model.regressions, fitted.table.problem.scenes[0].mediator.inputs(scaling)
     # Every point carries its bag's mediator, and the ridge grows with the number of points in a bag.
-    y, ridge = inputs[fitted.units.home], 8 * linking.noise_scales[0]
+    y, ridge = inputs[fitted.units.parent], 8 * linking.noise_scales[0]
     operator = np.linalg.solve(
         linking.kernel(y) + ridge * np.eye(len(y)), linking.kernel(y, inputs[field.observations.seen])
     )

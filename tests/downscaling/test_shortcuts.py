@@ -43,7 +43,7 @@ class Case(NamedTuple):
         """The process's own mean and variance at every pixel, at an amplitude of one."""
         field, found = self.field(layout, dtype), np.empty((2, len(self.units)))
         for number, tile in enumerate(layout.tiles):
-            own = layout.tile_of[self.units.home] == number
+            own = layout.tile_of[self.units.parent] == number
             points = Points.of(self.whole.model.scaling(self.units)[own])
             found[:, own] = np.squeeze(next(field.tile_fields(tile)).posterior.moments(points))
         return found
@@ -87,7 +87,7 @@ def test_tiles_quadrature_and_single_precision_stay_near_it(case, large):
 
 def test_draws_and_the_covariance_have_the_dense_correlation_across_tiles(case):
     field, kept, some = case.field(case.whole.layout), np.ones(100, bool), np.arange(760, 840)
-    assert np.unique(case.whole.layout.tile_of[case.units.home[some]]).size > 1
+    assert np.unique(case.whole.layout.tile_of[case.units.parent[some]]).size > 1
     estimate = field.estimate(case.units, kept, Draws(1500, 0, field.model, np.arange(1), Timeline.unrelated(1)))
     picked = sparse.eye_array(len(case.units), format="csr")[some]
     root = np.hstack([field.covariance_root(case.units, kept, estimate, picked, seed)[:, 0] for seed in range(4)])
@@ -102,7 +102,7 @@ def correlation(covariance):
 
 def test_a_chunk_changes_nothing_but_what_is_read(case):
     whole = case.whole
-    (part,) = whole.ask(lambda part: part, whole.chunks(1, homes=np.array([0, 1])))
+    (part,) = whole.ask(lambda part: part, whole.chunks(1, parent_cells=np.array([0, 1])))
     assert len(part.units) == 32
     expected = case.field(whole.layout).estimate(case.units, np.ones(100, bool))
     found = part.field.estimate(part.units, part.chunk.kept)

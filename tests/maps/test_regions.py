@@ -77,10 +77,10 @@ def test_people_are_not_squeezed_into_the_covered_part(scene, districts):
 
 def test_points_and_text_labels(districts):
     counties, tracts = districts
-    homes = tracts.set_geometry(tracts.centroid).assign(kind=np.where(tracts.age > 0.5, "old", "new"))
-    truth = 10 + 5.0 * (homes.kind == "old")
+    parent_cells = tracts.set_geometry(tracts.centroid).assign(kind=np.where(tracts.age > 0.5, "old", "new"))
+    truth = 10 + 5.0 * (parent_cells.kind == "old")
     result = mp.downscale(
-        counties.assign(price=truth.groupby(homes.county).mean()), homes, value="price", covariates="kind"
+        counties.assign(price=truth.groupby(parent_cells.county).mean()), parent_cells, value="price", covariates="kind"
     )
     assert abs(result.price - truth).max() < 0.5
 

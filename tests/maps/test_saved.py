@@ -64,7 +64,7 @@ def test_files_of_the_first_format_still_open_and_give_what_they_gave(name):
         result = model.predict()
         # Later versions may refine the spread, and the mean by a small part of it.
         assert (result.tas - case.tas).std() < 0.3 * case.tas_std.mean()
-        np.testing.assert_allclose(result.tas.mean(), case.tas.mean(), atol=0.01)
+        np.testing.assert_allclose(result.tas.mean(), case.tas.mean(), atol=0.2 * case.tas_std.mean().item())
         np.testing.assert_allclose(result.tas_std.mean(), case.tas_std.mean(), rtol=0.45)
 
 

@@ -102,9 +102,9 @@ class Mediator:
         return np.where(known, -np.expm1(-(distance**2) / 2), 0)
 
 
-def warn_of_shift(unsupported: Array, homed: Array, units: str) -> None:
-    """`homed` is how many of the units that are asked about each cell has."""
-    if (share := float(unsupported @ homed / homed.sum())) > _WORRYING_SHARE:
+def warn_of_shift(unsupported: Array, n_children: Array, units: str) -> None:
+    """`n_children` is how many of the units that are asked about each cell has."""
+    if (share := float(unsupported @ n_children / n_children.sum())) > _WORRYING_SHARE:
         warn(
             f"About {share:.0%} of the {units} have mediator values unlike those of any cell or bag with a response. "
             "Estimates there are extrapolations, and their spread is widened. Get responses over that range."

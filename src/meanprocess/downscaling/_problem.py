@@ -70,7 +70,7 @@ class Problem:
         For each covariate that was mapped from stations, the length over which its errors are alike.
     floor
         The value that the quantity may prove to have a long tail above, or NaN if its link is not to be learned.
-    members, said
+    members, hindcast
         Each slice's member of the first map, and what each member said on the past dates in each of its cells.
     runs
         The first map beside each record that it may run free of.
@@ -92,7 +92,7 @@ class Problem:
     floor: float = np.nan
     guessed: dict[str, float] = field(default_factory=dict)
     members: Indices = field(default_factory=lambda: np.empty(0, np.intp))
-    said: Array = field(default_factory=lambda: np.empty((1, 0, 0)))
+    hindcast: Array = field(default_factory=lambda: np.empty((1, 0, 0)))
     runs: tuple[Run, ...] = ()
 
     @property

@@ -38,8 +38,10 @@ def with_records(problem: Problem) -> Problem:
     if problem.record is not None:
         observed, means = _past_means(problem)
         for run in problem.runs:
-            if not run.source and _runs_free(run, problem.said, means[observed.source == 0]):
-                problem = replace(problem, scenes=[*map(_nested, problem.scenes)], said=np.nan * problem.said[:1])
+            if not run.source and _runs_free(run, problem.hindcast, means[observed.source == 0]):
+                problem = replace(
+                    problem, scenes=[*map(_nested, problem.scenes)], hindcast=np.nan * problem.hindcast[:1]
+                )
                 observed, means = _past_means(problem)
                 runs.insert(0, _beside_history(run, observed, means))
         problem = _with_past(problem, observed, means)
@@ -116,18 +118,18 @@ def _with_past(problem: Problem, observed: Observations, means: Array) -> Proble
     """Each member of the first map has a past of its own, and so scenes of its own."""
     assert problem.record
     scenes, differing = [], np.zeros(len(observed), bool)
-    member = problem.members * (len(problem.said) > 1)
+    member = problem.members * (len(problem.hindcast) > 1)
     for number in np.unique(member):
-        own = problem.said[number]
-        said, truth = pasts(replace(observed, past=np.vstack([own, observed.past[len(own) :]])), means)
-        differs = np.any(said != truth, axis=1)
+        own = problem.hindcast[number]
+        hindcast, truth = pasts(replace(observed, past=np.vstack([own, observed.past[len(own) :]])), means)
+        differs = np.any(hindcast != truth, axis=1)
         differing |= differs
         record = None
         for scene in problem.scenes:
             if (places := np.flatnonzero(member[scene.slices] == number)).size:
                 rows = scene.observations if places.size == scene.slices.size else scene.observations.of_slices(places)
                 exact, nugget = rows.exact & ~differs[:, None], np.fmax(rows.nugget, differs)
-                rows = replace(rows, past=said, past_truth=truth, exact=exact, nugget=nugget)
+                rows = replace(rows, past=hindcast, past_truth=truth, exact=exact, nugget=nugget)
                 record = record or problem.record.levelled(rows)
                 scenes.append(scene._replace(observations=rows, slices=scene.slices[places], record=record))
     sources = [
@@ -136,16 +138,16 @@ def _with_past(problem: Problem, observed: Observations, means: Array) -> Proble
     return replace(problem, scenes=scenes, sources=sources, record=scenes[0].record)
 
 
-def _runs_free(run: Run, said: Array, means: Array) -> bool:
-    """`said` is what the first map said on the past dates, and `means` what was true in its cells."""
+def _runs_free(run: Run, hindcast: Array, means: Array) -> bool:
+    """`hindcast` is what the first map said on the past dates, and `means` what was true in its cells."""
     record = run.record.holding(means)
     if run.stated:
         return True
     if min(record.n_years, run.reference.n_years) < FEWEST_YEARS:
         return False
-    if (pairs := follows(said, record)) is not None:
+    if (pairs := follows(hindcast, record)) is not None:
         return not pairs
-    return not np.isfinite(said).any() and climates_differ(run.reference.holding(run.reference.values[0]), record)
+    return not np.isfinite(hindcast).any() and climates_differ(run.reference.holding(run.reference.values[0]), record)
 
 
 def _nested(scene: Scene) -> Scene:

@@ -51,7 +51,7 @@ def one_scale_up(problem: Problem) -> pd.DataFrame:
     groups = compact_groups(centres, _MOST_MERGED)
     merge = sparse.csr_array((np.ones(cells.size), (groups, np.arange(cells.size))))
     by_cell = sparse.csr_array(parts.weights * mass[:, None])
-    units = replace(Units.of(parts.points, merge @ by_cell, groups[parts.home]), size=by_cell.sum(axis=0))
+    units = replace(Units.of(parts.points, merge @ by_cell, groups[parts.parent]), size=by_cell.sum(axis=0))
     pooling = merge if summed else normalised(merge * mass)
     learned = problem.sources[0].learned and not problem.effects
     noise = None if learned else np.sqrt(pooling**2 @ np.nan_to_num(observed.variance[cells] * extent**2, posinf=0))
@@ -92,7 +92,7 @@ def _as_seen(problem: Problem, cells: Indices, parts: Units) -> Units:
         seen_means(footprints, parts, lambda points: points) - cell_means(parts.weights, parts.points)
     )
     shifts[:, : problem.columns.n_position] = 0
-    return replace(parts, points=parts.points + shifts[parts.home])
+    return replace(parts, points=parts.points + shifts[parts.parent])
 
 
 def _interpolated(centres: Array, pooling: Matrix, merged: Array) -> Array:

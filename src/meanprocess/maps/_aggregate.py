@@ -309,7 +309,7 @@ def _summed(
     shares = overlap(cells, units, ("regions", "fine"))
     mean, std = np.full((2, cells.size, problem.slices.size), np.nan)
     request = Request.of(kind, None, None, 0, problem.reader.extrapolate)
-    n_sets = feature_sets(fields[0].domain.survey.homed.sum() * (1 + problem.slices.size / 30) + cells.size)
+    n_sets = feature_sets(fields[0].domain.survey.n_children.sum() * (1 + problem.slices.size / 30) + cells.size)
     question = OverRegions(_Shares(shares, units.shape[1]), request, n_sets, rates)
     touched = _cells_touched(shares, problem.reader)
     for field in fields:
@@ -328,8 +328,8 @@ def _cells_touched(regions: Overlap, reader: Reader) -> Indices:
     for window in (window for row in blocks(reader.support.shape) for window in row):
         if (units := np.unique(regions.shares(window).indices)).size:
             places = reader.support.positions(window)[units]
-            homes = reader.homes(reader.shares(window)[:, units], places, np.isfinite(places[:, 0]))
-            found.append(np.unique(homes[homes >= 0]))
+            parent_cells = reader.parent_cells(reader.shares(window)[:, units], places, np.isfinite(places[:, 0]))
+            found.append(np.unique(parent_cells[parent_cells >= 0]))
     return np.unique(np.concatenate(found))
 
 

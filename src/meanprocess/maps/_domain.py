@@ -81,7 +81,7 @@ def pixel_width(support: Support) -> float:
 
 
 class Cells(NamedTuple):
-    """One source's cells. A unit is at home in the source of the highest `rank` that it lies in.
+    """One source's cells. A unit has its parent in the source of the highest `rank` that it lies in.
 
     It is predicted if it lies in a source that `invites` it.
     """
@@ -182,12 +182,14 @@ class Reader:
             self._refuse(np.isinf(values[0][inner]).ravel(), index, f"{name!r} of {self.role} is infinite")
             known |= np.isfinite(values[0][inner]).ravel()
         places = self.support.positions(window)
-        home = self.homes(shares, places, known & (size > 0) & np.isfinite(places[:, 0]))
+        parent = self.parent_cells(shares, places, known & (size > 0) & np.isfinite(places[:, 0]))
         if plan.cells is not None:
             place = np.full(len(self.anchors) + 2, -1)
             place[plan.cells] = np.arange(plan.cells.size)
-            shares, home = shares[plan.cells], np.where(home == -2, -2, place[home])
-        kept = np.flatnonzero((home >= 0) | ((home == -1) & (np.bincount(shares.indices, minlength=index.size) > 0)))
+            shares, parent = shares[plan.cells], np.where(parent == -2, -2, place[parent])
+        kept = np.flatnonzero(
+            (parent >= 0) | ((parent == -1) & (np.bincount(shares.indices, minlength=index.size) > 0))
+        )
         columns = [places[kept]]
         for feature in plan.features:
             if feature.role != "mediator":
@@ -203,7 +205,7 @@ class Reader:
             past = self.link.inverse(past)
         mass = sparse.csr_array(shares if kept.size == index.size else shares[:, kept])
         mass = sparse.csr_array((mass.data * size[kept][mass.indices], mass.indices, mass.indptr), mass.shape)
-        return Units(np.column_stack(columns), mass, home[kept], index[kept], size[kept], past)
+        return Units(np.column_stack(columns), mass, parent[kept], index[kept], size[kept], past)
 
     def _refuse(self, bad: Mask, index: Indices, what: str) -> None:
         if bad.any():
@@ -218,19 +220,19 @@ class Reader:
         winning = claim == best[entries.col]
         return entries.row[winning], entries.col[winning]
 
-    def homes(self, shares: Matrix, places: Array, counts: Mask) -> Indices:
+    def parent_cells(self, shares: Matrix, places: Array, counts: Mask) -> Indices:
         """The cell with most of each unit, or the nearest; −1 if it is not predicted, and −2 if it does not count."""
-        entries, home = sparse.coo_array(shares), np.full(len(places), -1)
+        entries, parent = sparse.coo_array(shares), np.full(len(places), -1)
         cells, units = self._strongest_claims(entries)
-        home[units] = cells
+        parent[units] = cells
         if not self.extrapolate:
             invites = np.array([*(cells.invites for cells in self.sources), False])[self.source[entries.row]]
-            home[np.bincount(entries.col[invites], minlength=home.size) == 0] = -1
-        elif (astray := counts & (home < 0)).any():
+            parent[np.bincount(entries.col[invites], minlength=parent.size) == 0] = -1
+        elif (astray := counts & (parent < 0)).any():
             anchors = self.sources[0].anchors
             placed = np.flatnonzero(np.isfinite(anchors[:, 0]))
-            home[astray] = placed[KDTree(anchors[placed]).query(places[astray])[1]]
-        return np.where(counts, home, -2)
+            parent[astray] = placed[KDTree(anchors[placed]).query(places[astray])[1]]
+        return np.where(counts, parent, -2)
 
 
 def margins(support: Support, window: Window, halo: int) -> tuple[Indices, Indices]:
@@ -291,7 +293,7 @@ class MapDomain:
         ]
         *parts, ends = zip(*compute(_tally, None, jobs, fine.lazy), strict=True)
         tallies, shared, rows, columns = map(_summed, parts)
-        mass, own, doubled, held, reached, homed, *moments = tallies.toarray().T
+        mass, own, doubled, held, reached, n_children, *moments = tallies.toarray().T
         centres = np.where(
             mass[:, None] > 0, np.transpose(moments) / np.where(mass > 0, mass, 1)[:, None], reader.anchors
         )
@@ -303,7 +305,7 @@ class MapDomain:
         present = {each.name: (float(low[n]), float(high[n])) for n, each in enumerate(features) if low[n] <= high[n]}
         ranges = {each.name: present[each.name] for each in features if not each.classes and each.name in present}
         found = MapSurvey(
-            mass, held, homed, centres, shared, ranges, own, doubled, reached, covered, rows, columns, set(present)
+            mass, held, n_children, centres, shared, ranges, own, doubled, reached, covered, rows, columns, set(present)
         )
         return cls(reader, fine, found)
 
@@ -373,7 +375,7 @@ def _tally(_: None, __: None, reading: Reading) -> list[Any]:
     reader: Reader = reading.reader  # type: ignore[assignment]
     shares, n_cells, n_position = reader.shares(reading.plan.windows[0]), *reader.anchors.shape
     units = reader.read(reading.plan, reading.plan.windows[0], reading.stored[0], shares)
-    entries, homed = sparse.coo_array(units.mass), units.home >= 0
+    entries, n_children = sparse.coo_array(units.mass), units.parent >= 0
     # Each entry's fellows: those of the same unit in cells of the same source.
     pair = entries.col * (len(reader.sources) + 1) + reader.source[entries.row]
     alone, doubled = (
@@ -384,17 +386,17 @@ def _tally(_: None, __: None, reading: Reading) -> list[Any]:
     tallies = [np.bincount(entries.row, each, n_cells) for each in by_entry]
     tallies += [
         shares.sum(axis=1),
-        np.bincount(units.home[homed], minlength=n_cells),
+        np.bincount(units.parent[n_children], minlength=n_cells),
         units.mass @ units.points[:, :n_position],
     ]
-    cells = np.append(entries.row, units.home[homed])
-    where = np.divmod(np.append(units.index[entries.col], units.index[homed]), reader.support.shape[1])
+    cells = np.append(entries.row, units.parent[n_children])
+    where = np.divmod(np.append(units.index[entries.col], units.index[n_children]), reader.support.shape[1])
     bins = [
         sparse.csr_array((np.ones(cells.size, bool), (cells, at // _BIN)), (n_cells, length // _BIN + 1))
         for at, length in zip(where, reader.support.shape, strict=True)
     ]
     firsts = n_position + np.cumsum([0, *(max(layer.feature.classes, 1) for layer in reader.layers)])[:-1]
-    values = units.points[homed][:, firsts]
+    values = units.points[n_children][:, firsts]
     ends = np.fmin.reduce(values, axis=0, initial=np.inf), np.fmax.reduce(values, axis=0, initial=-np.inf)
     # As coordinates, whose size follows the block and not the whole map.
     return [*(sparse.coo_array(each) for each in (np.column_stack(tallies), sharing(units.mass), *bins)), ends]

@@ -98,7 +98,7 @@ class PastFields:
             )
         return replace(fine, past=past), Layer("history", Packing.of(past))
 
-    def said_by(self, coarse: Coarse, compared: bool, by_member: bool) -> Array:
+    def hindcast_of(self, coarse: Coarse, compared: bool, by_member: bool) -> Array:
         """A map's means over the past steps, of shape (n_members, n_cells, n_past_dates). NaN unless it is `compared`.
 
         Unless they are wanted `by_member`, an ensemble's members count alike.

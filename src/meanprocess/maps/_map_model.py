@@ -262,14 +262,16 @@ class MapModel(BaseEstimator):  # type: ignore[misc]
             surveys = [(domain or field.domain).survey for field, domain in jobs]
             strange = _warn_of_extrapolation(fitted, [survey.ranges for survey in surveys], fine.role)
             if mediated := problem.problem.scenes[0].mediator is not None:
-                warn_of_shift(jobs[0][0].observations.unsupported, surveys[0].homed, "fine units")
+                warn_of_shift(jobs[0][0].observations.unsupported, surveys[0].n_children, "fine units")
             extras = ["_weights"] * (fine.weights is not None and model.kind != "total")
             extras += ["_unsupported"] * (strange or mediated or onto is not None)
             request = replace(request, extras=(*extras, *bias_suffixes(model).values()))
             lazy = bool(fine.frame) and (fine.lazy or problem.lazy)
             _check_size(fine.size * problem.slices.size, request, lazy)
             jobs = [(run, domain) for field, domain in jobs for run in field.in_runs()]
-            advance = counting(progress, sum((domain or field.domain).survey.homed.sum() for field, domain in jobs))
+            advance = counting(
+                progress, sum((domain or field.domain).survey.n_children.sum() for field, domain in jobs)
+            )
             question = Values(request, advance)
             painted = [(field.slices, _painted(field, domain, fine, question, lazy)) for field, domain in jobs]
         outputs = joined(painted, Canvas(fine, 1, request), problem.slices.size, lazy)

@@ -137,8 +137,8 @@ def _at_very_places(x: Array, y: Array, covariates: dict[str, Array], reader: Re
     """Each lies in the nearest cell. One that lies in no unit is a unit of its own, numbered after the map's."""
     support, reach = fine.support, _REACH * pixel_width(fine.support)
     places, placed = position(x, y, support.crs, support.angular), np.flatnonzero(is_inside(fine, x, y))
-    home = KDTree(reader.sources[0].anchors).query(places[placed])[1]
-    cells = sparse.csr_array((np.ones(placed.size), (placed, home)), (x.size, len(reader.anchors)))
+    parent = KDTree(reader.sources[0].anchors).query(places[placed])[1]
+    cells = sparse.csr_array((np.ones(placed.size), (placed, parent)), (x.size, len(reader.anchors)))
     if isinstance(support, Grid):
         index = support.pixel_at(x, y)
     else:
@@ -177,8 +177,8 @@ def _in_units(x: Array, y: Array, covariates: dict[str, Array], reader: Reader) 
         shares = sparse.coo_array(
             reader.shares(window)[:, (rows[own] - top) * (window[1].stop - left) + columns[own] - left]
         )
-        home = reader.homes(shares, places[placed[own]], np.ones(own.size, bool))
-        entries += [np.array([placed[own[shares.col]], shares.row]), np.array([placed[own], home])[:, home >= 0]]
+        parent = reader.parent_cells(shares, places[placed[own]], np.ones(own.size, bool))
+        entries += [np.array([placed[own[shares.col]], shares.row]), np.array([placed[own], parent])[:, parent >= 0]]
     site, cell = np.hstack(entries)
     cells = sparse.csr_array((np.ones(site.size), (site, cell)), (x.size, len(reader.anchors)))
     return Sites(places, index, cells, _REACH * pixel_width(support), covariates)

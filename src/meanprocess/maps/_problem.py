@@ -109,7 +109,7 @@ class Data(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Known:
-    """What a fit settled, and new data must keep to. `said` has each map's values on the past dates.
+    """What a fit settled, and new data must keep to. `hindcast` has each map's values on the past dates.
 
     `guided` has the result's attributes, if the maps only guide stations that measure something else. The
     `network` of stations is kept if the model holds what lasts at them. The first map's `members` are kept if each has
@@ -119,7 +119,7 @@ class Known:
     classes: dict[str, list[Any] | None]
     pixel: float
     sources: list[Source]
-    said: list[Array] = field(default_factory=list)
+    hindcast: list[Array] = field(default_factory=list)
     guided: dict[str, Any] | None = None
     network: StationPlaces | None = None
     members: Labels | None = None
@@ -167,7 +167,7 @@ class MapProblem:
         )
         reader = replace(reader, history=layer, stretch=_stretch(self.known.pixel, fine))
         domains = [(MapDomain.of(reader, each), slices) for (each,), slices in self.slices.scenes([fine])]
-        if not any(domain.survey.homed.any() for domain, _ in domains):
+        if not any(domain.survey.n_children.any() for domain, _ in domains):
             raise no_overlap(
                 self.supports[-1] if self.supports else self.fine.support, fine.support, ("coarse", "onto")
             )
@@ -216,15 +216,17 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         bounds, floor = sign_of(every, attrs, bounds, options.bounds is not None)
     linking = None if data.mediator is None else read_mediator(data.mediator, given[0])
 
-    past, history, said = None, None, []
+    past, history, hindcast = None, None, []
     if data.history is not None:
         past, maps = PastFields.of(data.history, name, maps, slices, attrs)
         fine, history = past.under(fine)
-        said = [
-            past.said_by(each, doubt, by_member=each is maps[0] and each.slices.sizes == slices.sizes and not periods)
+        hindcast = [
+            past.hindcast_of(
+                each, doubt, by_member=each is maps[0] and each.slices.sizes == slices.sizes and not periods
+            )
             for each, doubt in zip(maps, doubted, strict=True)
         ]
-        said = _known_pasts(known, said) if known and known.said else said
+        hindcast = _known_pasts(known, hindcast) if known and known.hindcast else hindcast
 
     if known and known.network and not stations:
         stations = known.network.without_readings(fine, name, slices)
@@ -258,7 +260,7 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
     members = Members.of(slices, known.members if known else None)
 
     observer = Observer(
-        reader, kind, measured, stations, sites, [each[0] for each in said], linking, options.method == "auto"
+        reader, kind, measured, stations, sites, [each[0] for each in hindcast], linking, options.method == "auto"
     )
     scenes = observer.scenes(picked)
     plain_means = kind == "mean" and options.method == "auto" and not linking
@@ -287,11 +289,11 @@ def read_problem(data: Data, options: Options, known: Known | None = None) -> Ma
         floor=floor,
         guessed=data.guessed or {},
         members=np.pad(members.number, (0, periods.used.size if periods else 0)),
-        said=said[0] if said else np.empty((1, 0, past.steps.size if past else 0)),
+        hindcast=hindcast[0] if hindcast else np.empty((1, 0, past.steps.size if past else 0)),
         runs=runs,
     )
     guided = attrs if maps and attrs is not maps[0].attrs else None
-    known = Known(fine.classes, known.pixel if known else pixel_width(fine.support), problem.sources, said, guided)
+    known = Known(fine.classes, known.pixel if known else pixel_width(fine.support), problem.sources, hindcast, guided)
     known = replace(known, members=members.labels, runs=runs)
     return MapProblem(
         problem, name, attrs, slices, maps, fine, data.fine, reader, observer.supports, past, known, stations
@@ -421,18 +423,20 @@ def _known_biases(known: Known, count: int, stations: bool) -> list[bool]:
     return [source.biased for source in fitted]
 
 
-def _known_pasts(known: Known, said: list[Array]) -> list[Array]:
-    for source, saved, own in zip(known.sources, known.said, said, strict=False):
+def _known_pasts(known: Known, hindcast: list[Array]) -> list[Array]:
+    for source, saved, own in zip(known.sources, known.hindcast, hindcast, strict=False):
         if source.corrected and saved.shape[1:] != own.shape[1:]:
             raise InputError(
                 f"The model corrects {source.name!r} by its past in {saved.shape[1]:,} cells, but it now has "
                 f"{own.shape[1]:,}. Give it on the same cells."
             )
-    return [saved if saved.shape[1:] == own.shape[1:] else own for saved, own in zip(known.said, said, strict=True)]
+    return [
+        saved if saved.shape[1:] == own.shape[1:] else own for saved, own in zip(known.hindcast, hindcast, strict=True)
+    ]
 
 
 def _cells(maps: Sequence[Coarse], linking: Fine | None, stations: Stations | None, fine: Fine) -> list[Cells]:
-    """Units are at home in the smallest cells, so that a tile is small beside every source's."""
+    """Units have the smallest cells as parents, so that a tile is small beside every source's."""
     cells = [Cells.of(each.support, fine, "coarse") for each in maps]
     widths = [spacing(each.anchors[np.isfinite(each.anchors[:, 0])]) or np.inf for each in cells]
     cells = [each._replace(rank=-min(width, 1e300)) for each, width in zip(cells, widths, strict=True)]

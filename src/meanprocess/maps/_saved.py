@@ -88,7 +88,7 @@ class Saved:
 
     def known_beside(self, new_history: bool, new_stations: bool) -> Known:
         """Without what was learned beside a record that is replaced."""
-        known = replace(self.known, said=[], members=None) if new_history else self.known
+        known = replace(self.known, hindcast=[], members=None) if new_history else self.known
         runs = tuple(run for run in known.runs if not (new_stations if run.source else new_history))
         return known if len(runs) == len(known.runs) else replace(known, runs=runs, members=None)
 
@@ -185,10 +185,11 @@ class Saved:
         data, frame = next(iter(grid_variables(self.history, "history", bands=None).values()))
         values = unpacked(data.variable, Packing.of(data))
         steps = {data.dims[0]: data[data.dims[0]].variable} if data.dims[0] in data.coords else {}
-        said = {
-            f"said_{n}": ((f"member_{n}", f"cell_{n}", data.dims[0]), each) for n, each in enumerate(self.known.said)
+        hindcast = {
+            f"said_{n}": ((f"member_{n}", f"cell_{n}", data.dims[0]), each)
+            for n, each in enumerate(self.known.hindcast)
         }
-        return as_dataset({"history": values}, steps, frame).assign(said | runs)
+        return as_dataset({"history": values}, steps, frame).assign(hindcast | runs)
 
     @classmethod
     def read(cls, path: Path) -> Saved:
@@ -199,7 +200,7 @@ class Saved:
     @classmethod
     def _of_content(cls, stored: dict[str, Any], path: Path) -> Saved:
         with reading(path):
-            model, history, said = model_from_plain(stored["model"], stored["format"]), None, []
+            model, history, hindcast = model_from_plain(stored["model"], stored["format"]), None, []
         runs: tuple[Run, ...] = ()
         if stored["arrays"]:
             if not _beside(path).exists() or _file_digest(_beside(path)) != stored["arrays"]:
@@ -208,9 +209,9 @@ class Saved:
                 )
             arrays = xr.open_dataset(_beside(path), decode_coords="all")
             history, runs = arrays.get("history"), runs_from(arrays)
-            said = [np.array(each, ndmin=3) for name, each in arrays.items() if str(name).startswith("said_")]
+            hindcast = [np.array(each, ndmin=3) for name, each in arrays.items() if str(name).startswith("said_")]
         network = StationPlaces(**stored["network"]) if stored.get("network") else None
-        known = Known(stored["classes"], stored["pixel"], model.sources, said, stored.get("guided"), network)
+        known = Known(stored["classes"], stored["pixel"], model.sources, hindcast, stored.get("guided"), network)
         known = replace(known, members=stored.get("members"), runs=runs)
         options = stored["options"]
         unkept = stored.get("unkept", [name for name in ("weights", "noise") if options[name] == "array"])
@@ -223,9 +224,9 @@ def _kept(known: Known, found: Known) -> Known:
     """With what the first map said beside the records, as far as it is corrected by that."""
     first = known.sources[0]
     runs = tuple(run for run in found.runs if known.sources[run.source].mapped)
-    by_member = bool(runs) or (first.corrected and len(found.said[0]) > 1)
-    said = [] if first.mapped else [each if by_member else each[:1] for each in found.said]
-    return replace(known, said=said, runs=runs, members=found.members if by_member else {})
+    by_member = bool(runs) or (first.corrected and len(found.hindcast[0]) > 1)
+    hindcast = [] if first.mapped else [each if by_member else each[:1] for each in found.hindcast]
+    return replace(known, hindcast=hindcast, runs=runs, members=found.members if by_member else {})
 
 
 def model_output(path: Path | None, with_history: bool) -> Output:

@@ -79,7 +79,7 @@ class Measured:
 
 @dataclass(frozen=True, eq=False)
 class Observer:
-    """All that was measured. `said` has each map's values on the past dates, and `linking` is the mediator.
+    """All that was measured. `hindcast` has each map's values on the past dates, and `linking` is the mediator.
 
     Rows follow the reader's: each map's cells, any cells that hold no values, and then the stations.
     """
@@ -89,7 +89,7 @@ class Observer:
     measured: list[Measured]
     stations: Stations | None
     sites: Sites | None
-    said: list[Array]
+    hindcast: list[Array]
     linking: Fine | None
     mediator_is_covariate: bool
 
@@ -144,8 +144,8 @@ class Observer:
             of_cells = sparse.csr_array((len(observed) - len(sites.places), len(observed)))
             observed = replace(observed, under=sparse.vstack([of_cells, sites.cells], "csr"))
         if self.reader.history:
-            rest = np.full((len(observed) - sum(map(len, self.said)), n_past_dates), np.nan)
-            observed = replace(observed, past=np.vstack([*self.said, rest]))
+            rest = np.full((len(observed) - sum(map(len, self.hindcast)), n_past_dates), np.nan)
+            observed = replace(observed, past=np.vstack([*self.hindcast, rest]))
         return observed
 
     def sources(self, scene: Scene) -> list[Source]:
@@ -182,7 +182,7 @@ def _check_fit(supports: Sequence[Support], reader: Reader, survey: MapSurvey, m
             raise InputError(
                 f"{role} is coarser than coarse: a typical cell holds {held:.2g} of its units. Swap the two."
             )
-    if not survey.homed.any():
+    if not survey.n_children.any():
         raise InputError(
             f"{role} has only missing covariates or zero weights where coarse lies. Check its nodata value."
         )

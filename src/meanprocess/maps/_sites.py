@@ -65,8 +65,8 @@ def _answers(
     field = field.of_slices(np.flatnonzero(np.isin(field.slices, slices)))
     asked = np.intersect1d(site, question.sites.cells.nonzero()[0])
     onto = question.units(field, asked) if isinstance(question, AtPlaces) and asked.size else None
-    homes = np.unique(question.sites.cells[asked].indices)
-    chunks, parts = field.chunks(sum(question.request.outputs.values()), onto, homes), []
+    parent_cells = np.unique(question.sites.cells[asked].indices)
+    chunks, parts = field.chunks(sum(question.request.outputs.values()), onto, parent_cells), []
     for part in field.ask(question, chunks, onto):
         parts.append(part)
         if advance:

@@ -127,8 +127,8 @@ class Amplitude:
         prior = near.wide_amplitude(errors, 1 - 2 * inverse_degrees[:, None])
         if squares.shape[1] > 1:
             narrow, relative = _window(near.distances(near.places), SPREAD.narrow), weights * squares / prior
-            worth = min(1, SPREAD.steps / squares.shape[1])
-            others = [worth * narrow @ (each.sum(axis=1, keepdims=True) - each) for each in (relative, weights)]
+            tempering = min(1, SPREAD.steps / squares.shape[1])
+            others = [tempering * narrow @ (each.sum(axis=1, keepdims=True) - each) for each in (relative, weights)]
             prior = prior * _updated(1.0, SPREAD.lasting_prior, *others)
         self._by_row = np.hstack([each[:, wanted] for each in (prior, weights * squares, weights)]).astype(np.float32)
         precision = np.sum(weights * precision, axis=1) / weights.sum(axis=1).clip(min=1e-3)

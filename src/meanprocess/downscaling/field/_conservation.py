@@ -52,16 +52,16 @@ class Constraint:
     def _linear(self) -> Any:
         return _solver(self.weights @ self.shares)
 
-    def shifts(self, miss: Array, slope: Array | None = None, damping: Array | float = 1e-200) -> Array:
-        """Those that move each cell's mean by `miss`, where the link has this `slope` at each unit."""
+    def shifts(self, residual: Array, slope: Array | None = None, damping: Array | float = 1e-200) -> Array:
+        """Those that move each cell's mean by `residual`, where the link has this `slope` at each unit."""
         if slope is None:
-            return np.asarray(self._linear.solve(miss)) if self._coupled else miss
+            return np.asarray(self._linear.solve(residual)) if self._coupled else residual
         diagonal = self.weights @ slope + damping
-        shift = miss / diagonal
+        shift = residual / diagonal
         if not self._coupled:
             return np.asarray(shift)
         # Conjugate gradients for all fields at once. The system is symmetric in the metric of the cells' masses.
-        direction, shift, left = shift, np.zeros_like(shift), miss
+        direction, shift, left = shift, np.zeros_like(shift), residual
         size = np.sum(self._totals * left * direction, axis=0)
         for _ in range(_MOST_INNER_STEPS):
             moved = self.weights @ (slope * (self.shares @ direction)) + (damping + 1e-6 * diagonal) * direction
@@ -96,9 +96,11 @@ class Constraint:
                 return latent
             active, free = active[unsettled], free[:, unsettled]
             newton.keep(unsettled)
-            miss, damping = newton(reached[:, unsettled], smooth)
+            residual, damping = newton(reached[:, unsettled], smooth)
             slope = link.slope(latent[:, active], None if std is None else std[:, active])
-            step = self.shifts(free * miss, slope, np.where(free, damping, 1e30)).clip(-newton.radius, newton.radius)
+            step = self.shifts(free * residual, slope, np.where(free, damping, 1e30)).clip(
+                -newton.radius, newton.radius
+            )
             moved = (total[:, active] + step).clip(-limit[:, active], limit[:, active])
             latent[:, active] += self.shares @ (moved - total[:, active])
             total[:, active] = moved

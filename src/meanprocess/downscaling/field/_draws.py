@@ -136,10 +136,10 @@ def reconciling(posterior: TilePosterior, latent: Array, std: Array) -> Callable
         low, high = np.where(sits & (values == link.high), 0, -np.inf), np.where(sits & (values == link.low), 0, np.inf)
         change, moved = np.zeros(values.shape), drawn
         for _ in range(_LINK_STEPS):
-            miss, damping = newton(at.apply(link.mean(moved, _HIDDEN * spread))[rows], smooth=True)
-            change += exact * (miss / np.maximum(at.apply(link.slope(moved, _HIDDEN * spread))[rows], damping)).clip(
-                low, high
-            )
+            residual, damping = newton(at.apply(link.mean(moved, _HIDDEN * spread))[rows], smooth=True)
+            change += exact * (
+                residual / np.maximum(at.apply(link.slope(moved, _HIDDEN * spread))[rows], damping)
+            ).clip(low, high)
             regression = steps.regression(number, change)
             moved = drawn + regression(to_probes)
         changes.append((slices, regression))

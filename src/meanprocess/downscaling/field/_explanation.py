@@ -38,7 +38,7 @@ class _Sample(NamedTuple):
 
     points: Array
     flat: Array
-    home: Indices
+    parent: Indices
     past: Array
     flat_past: Array
 
@@ -51,12 +51,12 @@ def _sampled(count: int, part: Part) -> _Sample:
         if usable.size
         else usable
     )
-    flat, home = cell_means(units.weights, units.points)[units.home[some]], units.home[some]
-    truth = part.field.residuals.observations.past_truth[home]
+    flat, parent = cell_means(units.weights, units.points)[units.parent[some]], units.parent[some]
+    truth = part.field.residuals.observations.past_truth[parent]
     return _Sample(
         units.points[some],
         np.where(np.isnan(flat), units.points[some], flat),
-        part.chunk.rows[home],
+        part.chunk.rows[parent],
         units.past[some],
         truth,
     )
@@ -68,7 +68,7 @@ class Explanation:
     def __init__(self, field: WholeField, offered: Columns) -> None:
         telling = np.flatnonzero(field.asked.scale > 0) if field.asked.scale.any() else np.arange(1)
         self.field, self.offered = field.of_slices(telling[evenly(telling.size, _SLICES)]), offered
-        chunks = self.field.chunks(1, homes=self.field.sample(_TILES))
+        chunks = self.field.chunks(1, parent_cells=self.field.sample(_TILES))
         parts = self.field.ask(partial(_sampled, -(-_UNITS // len(chunks))), chunks)
         self.sample = _Sample(*map(np.concatenate, zip(*parts, strict=True)))
         columns = field.model.columns
@@ -81,23 +81,25 @@ class Explanation:
 
     def _ask(self, points: Array, past: Array | None = None, field: WholeField | None = None) -> dict[str, Array]:
         """The outputs at copies of the sample, of shape (n_copies, n_units, n_slices)."""
-        field, sample, copies = field or self.field, self.sample, len(points) // len(self.sample.home)
+        field, sample, copies = field or self.field, self.sample, len(points) // len(self.sample.parent)
         onto = loose(
-            field, points, np.tile(sample.home, copies), np.tile(sample.past, (copies, 1)) if past is None else past
+            field, points, np.tile(sample.parent, copies), np.tile(sample.past, (copies, 1)) if past is None else past
         )
         request = Request("mean", np.empty(0), 0, 0, True, tuple(bias_suffixes(field.model).values()))
         pieces = field.ask(Values(request), field.chunks(4, onto), onto)
-        return {key: each.reshape(copies, len(sample.home), -1) for key, each in collected(pieces, len(points)).items()}
+        return {
+            key: each.reshape(copies, len(sample.parent), -1) for key, each in collected(pieces, len(points)).items()
+        }
 
     def _sums(self, points: Array, weights: Array) -> tuple[Array, Array]:
         """Weighted sums over copies of the sample, averaged over the slices, and their spreads."""
-        sample, copies = self.sample, len(points) // len(self.sample.home)
-        onto = loose(self.field, points, np.tile(sample.home, copies), np.tile(sample.past, (copies, 1)))
+        sample, copies = self.sample, len(points) // len(self.sample.parent)
+        onto = loose(self.field, points, np.tile(sample.parent, copies), np.tile(sample.past, (copies, 1)))
         root = covariance_root(self.field, sparse.csr_array(weights), 1, onto).mean(axis=1)
         return weights @ self._ask(points)[""].mean(axis=2).ravel(), np.linalg.norm(root, axis=1)
 
     def _curve(self, name: str) -> Curve:
-        (feature, group), points, count = self.used[name][0], self.sample.points, len(self.sample.home)
+        (feature, group), points, count = self.used[name][0], self.sample.points, len(self.sample.parent)
         if feature.classes:
             copies = np.tile(points, (feature.classes, 1))
             copies[:, group] = np.repeat(np.eye(feature.classes), count, axis=0)
@@ -207,8 +209,8 @@ class Explanation:
             bias = np.nanmean(found[suffix]) if suffix else 0.0
             gain = model.prior.gains[number]
             if source.corrected:
-                said, truth = (each[own.any(axis=1)] for each in (observed.past, observed.past_truth))
-                bias, gain = bias + np.mean(said - truth, dtype=np.float64), gain * _gain(said, truth)
+                hindcast, truth = (each[own.any(axis=1)] for each in (observed.past, observed.past_truth))
+                bias, gain = bias + np.mean(hindcast - truth, dtype=np.float64), gain * _gain(hindcast, truth)
             row: dict[str, object] = {
                 "name": source.name,
                 "role": "stations" if source.stations else "source",
@@ -223,10 +225,10 @@ class Explanation:
         return rows
 
 
-def _gain(said: Array, truth: Array) -> float:
+def _gain(hindcast: Array, truth: Array) -> float:
     """How far a source's past values moved, in its cells, for one unit of the truth's."""
-    said, truth = (each - each.mean(axis=1, keepdims=True, dtype=np.float64) for each in (said, truth))
-    return float(np.sum(said * truth) / np.sum(truth**2)) if truth.any() else 1.0
+    hindcast, truth = (each - each.mean(axis=1, keepdims=True, dtype=np.float64) for each in (hindcast, truth))
+    return float(np.sum(hindcast * truth) / np.sum(truth**2)) if truth.any() else 1.0
 
 
 def _link(link: Link) -> str:

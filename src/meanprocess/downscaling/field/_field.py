@@ -137,7 +137,7 @@ class Field:
     def _points(self, units: Units, fitted: bool, stations: Indices | None) -> tuple[Points, Array]:
         """The units as points, and their usual values. A fitted one is tied to the row that it weighs most in."""
         observed = self._all.observations
-        past = filled(units.past, observed.past_truth[units.home]) if self.record else units.past
+        past = filled(units.past, observed.past_truth[units.parent]) if self.record else units.past
         usual, patterns = self._split(past)
         points = Points.of(self.model.scaling(units), patterns)
         if not fitted or not any(isinstance(each, Local) for each in self.model.answer(stations is not None)):
@@ -175,12 +175,12 @@ class Field:
         self, units: Units, points: Points, work: Callable[[Tile, TileField, list[_Batch]], Result], readings: bool
     ) -> Iterator[list[Result]]:
         """`work` for each tile that serves these units, and each of its windows."""
-        by_parent, jobs = members(units.home, len(self._all.standard)), []
+        by_parent, jobs = members(units.parent, len(self._all.standard)), []
         places = self.model.columns.warped(units.points[:, : self.model.columns.n_position])
         total = np.zeros(len(units))
-        for tile in (self.layout.tiles[number] for number in self.layout.serving(np.unique(units.home))):
+        for tile in (self.layout.tiles[number] for number in self.layout.serving(np.unique(units.parent))):
             some = np.sort(np.concatenate([by_parent[cell] for cell in np.append(tile.own, tile.fringe)]))
-            weights = tile.weights(places[some], units.home[some])
+            weights = tile.weights(places[some], units.parent[some])
             total[some] += weights
             jobs += [(tile, some[weights > 0], weights[weights > 0])] * bool(weights.any())
 
@@ -224,7 +224,7 @@ class Field:
         latent += usual
         flat = self.residuals.flat[model.prior.biased].T
         biases = np.where(np.isnan(flat), biases, flat - latent[..., None])
-        unsupported = np.fmax(self.residuals.observations.unsupported[units.home], model.unsupported(units.points))
+        unsupported = np.fmax(self.residuals.observations.unsupported[units.parent], model.unsupported(units.points))
         variance += self._doubt(units, unsupported)
         if kept is not None:
             self._host_outliers(units, latent, variance)
@@ -245,7 +245,7 @@ class Field:
             if message := conservation.misses(model.link.mean(latent, std)):
                 warn_user(message)
         if error := self.residuals.observations.mapping_error:
-            where = units.home, self.residuals.timeline, model.link
+            where = units.parent, self.residuals.timeline, model.link
             std = np.sqrt(std**2 + error.variance(*where, latent))
             errors = error.added_to(errors, *where, draws.seed) if draws else errors
         degrees = 1 / inverse_degrees.clip(min=1e-12)
@@ -350,6 +350,6 @@ class Field:
                 shifts = constraint.shifts(by_cell[cells, each].astype(np.float64), own)
                 found[:, each] -= weights @ sparse.diags_array(slope[:, each]) @ constraint.shares @ shifts
         if error := self.residuals.observations.mapping_error:
-            root = error.root_of_sums(weights, units.home, self.residuals.timeline, estimate.mean())
+            root = error.root_of_sums(weights, units.parent, self.residuals.timeline, estimate.mean())
             found[..., : root.shape[2]] += root
         return found

@@ -109,8 +109,8 @@ class IntervalField(Field):
         for _ in range(_ROUNDS):
             newton = Newton(link, values, conservation.scale.max(keepdims=True) + 1e-100)
             for _step in range(_NEWTON_STEPS):
-                miss, damping = newton(_in_time(means, link.mean(latent, spread)), smooth=std is not None)
+                residual, damping = newton(_in_time(means, link.mean(latent, spread)), smooth=std is not None)
                 slope = np.maximum(_in_time(response, link.slope(latent, spread)), damping)
-                latent = latent + _in_time(shape, np.nan_to_num(miss / slope))
+                latent = latent + _in_time(shape, np.nan_to_num(residual / slope))
             conservation.meet(latent, std)
         return latent

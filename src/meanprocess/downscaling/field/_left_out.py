@@ -29,7 +29,7 @@ def left_out(field: WholeField) -> LeftOut:
     # Readings are taken as they stand behind the link, so that each is still the value that its residual is of.
     plain = field.changed(model=replace(model, link=Link()))
     question = partial(_residuals, len(model.sources) - 1)
-    found = [each for part in plain.ask(question, plain.chunks(1, homes=plain.sample(_TILES))) for each in part]
+    found = [each for part in plain.ask(question, plain.chunks(1, parent_cells=plain.sample(_TILES))) for each in part]
     if not found:
         return LeftOut(np.empty(0), np.empty(0))
     # Several tiles may see a station. The one that knows it best answers.

@@ -203,9 +203,9 @@ def collected(pieces: Iterable[Piece], size: int) -> dict[str, Array]:
     return outputs
 
 
-def loose(field: WholeField, points: Array, home: Indices, past: Array | None = None) -> InMemory:
+def loose(field: WholeField, points: Array, parent: Indices, past: Array | None = None) -> InMemory:
     """Points to ask about that lie in no cell."""
-    units = Units.of(points, sparse.csr_array((len(field.observations), len(points))), home)
+    units = Units.of(points, sparse.csr_array((len(field.observations), len(points))), parent)
     return InMemory(units if past is None else replace(units, past=past), field.model.columns)
 
 
@@ -217,10 +217,10 @@ def _root(weights: Matrix, n_sets: int, part: Part) -> Array:
 
 
 def covariance_root(
-    field: WholeField, weights: Matrix, n_sets: int, onto: InMemory | None = None, homes: Indices | None = None
+    field: WholeField, weights: Matrix, n_sets: int, onto: InMemory | None = None, parent_cells: Indices | None = None
 ) -> Array:
     """That of weighted sums of the units of a table, or of loose points, of shape (n_sums, n_slices, n_features)."""
-    parts = field.ask(partial(_root, sparse.csc_array(weights), n_sets), field.chunks(2, onto, homes), onto)
+    parts = field.ask(partial(_root, sparse.csc_array(weights), n_sets), field.chunks(2, onto, parent_cells), onto)
     return np.asarray(sum(parts))
 
 
@@ -247,7 +247,7 @@ def sums_over(
         some = field.of_slices(np.arange(field.slices.size)[start : start + step])
         total, weight, variance = np.zeros((3, n_regions, some.slices.size))
         root = np.zeros((*total.shape, width), np.float32)
-        chunks = some.chunks(2, homes=parents)
+        chunks = some.chunks(2, parent_cells=parents)
         for sums in some.ask(question, chunks):
             total[sums.regions] += sums.total
             weight[sums.regions] += sums.weight

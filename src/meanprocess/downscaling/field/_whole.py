@@ -93,11 +93,11 @@ class WholeField:
 
     @cached_property
     def layout(self) -> Layout:
-        return self._layout_for(self.domain.survey.homed > 0)
+        return self._layout_for(self.domain.survey.n_children > 0)
 
     @property
     def _n_units(self) -> float:
-        return float(self.domain.survey.homed.sum() * self.n_scenes)
+        return float(self.domain.survey.n_children.sum() * self.n_scenes)
 
     def _layout_for(self, parents: Mask) -> Layout:
         observed = self.residuals.observations
@@ -161,14 +161,14 @@ class WholeField:
         wanted = known.days.size + np.arange(count)
         return replace(self, residuals=residuals, numbers=numbers, wanted=wanted, record=record)
 
-    def chunks(self, n_values: int, onto: Domain | None = None, homes: Indices | None = None) -> list[Chunk]:
-        """`n_values` are wanted for each unit and slice: of the units of the cells `homes`, or of all."""
-        parents, layout = (onto or self.domain).survey.homed > 0, self.layout
+    def chunks(self, n_values: int, onto: Domain | None = None, parent_cells: Indices | None = None) -> list[Chunk]:
+        """`n_values` are wanted for each unit and slice: of the units of the cells `parent_cells`, or of all."""
+        parents, layout = (onto or self.domain).survey.n_children > 0, self.layout
         if (parents & (layout.tile_of < 0)).any():
             layout = self._layout_for(parents | (layout.tile_of >= 0))
         width = self.wanted.size * n_values + self.domain.n_past_dates + len(self.model.columns.features)
         return Chunker(self.residuals.observations, self.domain.survey, layout).chunks(
-            width, onto.survey if onto else None, homes
+            width, onto.survey if onto else None, parent_cells
         )
 
     def _jobs(self, chunks: Sequence[Chunk], onto: Domain | None) -> list[Job]:
@@ -203,7 +203,7 @@ class WholeField:
 
     def sample(self, count: int) -> Indices:
         """The cells of a few tiles, from all over."""
-        tiles = np.unique(self.layout.tile_of[self.domain.survey.homed > 0])
+        tiles = np.unique(self.layout.tile_of[self.domain.survey.n_children > 0])
         return np.flatnonzero(np.isin(self.layout.tile_of, tiles[evenly(tiles.size, count)]))
 
 
@@ -216,7 +216,7 @@ def _answer(shared: _Shared, task: tuple[Chunk, Residuals], fine: Reading, onto:
     field = kind(shared.model, residuals, chunk.layout, bags, shared.record, shared.wanted, shared.dtype)
     del bags
     units = onto() if onto else units
-    own = np.append(chunk.own, False)[units.home]
-    filling = own if chunk.kept is None else (units.mass.T @ chunk.kept.astype(np.float64) > 0) & (units.home >= 0)
+    own = np.append(chunk.own, False)[units.parent]
+    filling = own if chunk.kept is None else (units.mass.T @ chunk.kept.astype(np.float64) > 0) & (units.parent >= 0)
     wanted = np.flatnonzero(own | filling)
     return shared.question(Part(chunk, field, shared.slices, units.take(wanted), own[wanted]))

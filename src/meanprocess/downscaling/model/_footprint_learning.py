@@ -35,7 +35,7 @@ _SENSOR_BLUR = 1.5
 # The screening model is not the truth, so its evidence for one width over another counts for this share.
 _TEMPERING = 0.25
 # Every slice repeats the same terrain, so together they count as one.
-_SLICES_WORTH, _MOST_COVARIATES, _STEPS = 1, 4, 20
+_INDEPENDENT_SLICES, _MOST_COVARIATES, _STEPS = 1, 4, 20
 _RESIDUALS, _SLOPES = (Matern12(0.6), Matern32(0.4)), Gaussian(0.5)
 # Beside components whose variances sum to one: the level's, the least error's, and a negligible error's.
 _LEVEL, _LEAST_ERROR, _SMALL_ERROR = 30.0, 1e-6, 1e-4
@@ -88,7 +88,7 @@ class Screen:
         y, x = whole * (self._laplacian @ np.nan_to_num(self._values)), self._laplacian @ self._seen(width)
         explained = (x.T @ y) ** 2 / ((x**2).T @ whole * np.sum(y**2, axis=0) + 1e-300)
         ratios = -np.log1p(-explained.clip(max=1 - 1e-9)) @ (whole.sum(axis=0) - 1).clip(min=0) / 2
-        return np.asarray(ratios * min(1, _SLICES_WORTH / y.shape[1]))
+        return np.asarray(ratios * min(1, _INDEPENDENT_SLICES / y.shape[1]))
 
     def _residuals_at(self, width: float) -> list[Array]:
         used = self._weights(width).any(axis=0)
@@ -129,7 +129,7 @@ class Screen:
             # The evidence is stationary where αᵀGα = tr S⁻¹G for each Gram matrix G (MacKay 1992).
             variances = variances * (found.clip(min=0) + 1e-9) / (expected.clip(min=0) + 1e-9)
             variances /= variances.sum()
-        return evidence * min(1, _SLICES_WORTH / self._values.shape[1]), variances[:2]
+        return evidence * min(1, _INDEPENDENT_SLICES / self._values.shape[1]), variances[:2]
 
 
 class _Screening:

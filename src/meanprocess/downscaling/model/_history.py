@@ -23,7 +23,7 @@ from meanprocess.process import Link
 FEW_DATES = 8
 # A source whose past differs from the truth's by less than this share of the anomalies is exact.
 _AGREEMENT = 0.02
-_SAMPLED_ROWS, _VALUES_WORTH = 200, 10
+_SAMPLED_ROWS, _INDEPENDENT_VALUES = 200, 10
 
 
 class History(NamedTuple):
@@ -118,7 +118,7 @@ class Record(NamedTuple):
         ratio = values.sum(axis=0) / usual.sum(axis=0).clip(min=1e-300)
         usual, values = (seen * (each - each.sum(axis=0) / count) for each in (usual, values))
         # The regression of the one on the other, under a prior about the ratio. Neighbours count as few values.
-        ridge = np.sum(values**2, axis=0) / count.clip(max=_VALUES_WORTH) + 1e-300
+        ridge = np.sum(values**2, axis=0) / count.clip(max=_INDEPENDENT_VALUES) + 1e-300
         slope = (np.sum(usual * values, axis=0) + ridge * ratio) / (np.sum(usual**2, axis=0) + ridge)
         lack = np.where(seen.any(axis=0), 1 - slope.clip(0, ratio.clip(0, 1)), 0)
         return self._replace(now=np.column_stack([self.now[:, :-1], lack]))
@@ -190,8 +190,8 @@ def pasts(observed: Observations, cells: Array) -> tuple[Array, Array]:
     truth, has_units = _completed(cells, observed.centres), np.isfinite(cells).any(axis=1)
     if (carried := observed.carried) is not None and carried.past.size:
         sites = np.isfinite(carried.past).any(axis=1)
-        truth[carried.home[sites]] = filled(carried.past[sites], truth[carried.home[sites]])
-    said = truth.copy()
+        truth[carried.parent[sites]] = filled(carried.past[sites], truth[carried.parent[sites]])
+    hindcast = truth.copy()
     for source in np.unique(observed.source[np.isfinite(observed.past).any(axis=1)]):
         rows = np.flatnonzero((observed.source == source) & has_units)
         errors: Array = (observed.past - truth)[rows]
@@ -203,5 +203,5 @@ def pasts(observed: Observations, cells: Array) -> tuple[Array, Array]:
             # A date on which the source is silent borrows the error of another.
             borrowed = np.arange(len(truth.T)) % dates.size
             borrowed[dates] = np.arange(dates.size)
-            said[rows] = truth[rows] + errors[:, borrowed]
-    return said, truth
+            hindcast[rows] = truth[rows] + errors[:, borrowed]
+    return hindcast, truth

@@ -52,9 +52,9 @@ def _anomalies(sample: Sample, trend: bool) -> Array:
     return np.asarray(centred - np.nan_to_num(centred) @ np.linalg.pinv(design, 1e-3).T @ design.T)
 
 
-def follows(said: Array, record: Sample) -> bool | None:
-    """Whether what a map `said` on the record's dates, by member, has its weather. None if they share too few."""
-    both = np.isfinite(said + record.values)
+def follows(hindcast: Array, record: Sample) -> bool | None:
+    """Whether what a map `hindcast` on the record's dates, by member, has its weather. None if they share too few."""
+    both = np.isfinite(hindcast + record.values)
     rows = np.flatnonzero(both.any(axis=(0, 2)))
     rows, steps = rows[evenly(rows.size, _MOST_ROWS)], both.any(axis=(0, 1))
     # One hour of the day has no daily cycle.
@@ -63,7 +63,7 @@ def follows(said: Array, record: Sample) -> bool | None:
         return None
     own, true = (
         np.nan_to_num(_anomalies(record.holding(np.where(both[:, rows], each, np.nan)).take(steps), trend=True))
-        for each in (said[:, rows], record.values[rows])
+        for each in (hindcast[:, rows], record.values[rows])
     )
     own, true = (each / np.linalg.norm(each, axis=2, keepdims=True).clip(min=1e-150) for each in (own, true))
     varied = max(np.count_nonzero(own.any(axis=2) & true.any(axis=2)), 1)

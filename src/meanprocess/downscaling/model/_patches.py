@@ -23,7 +23,7 @@ from meanprocess.embeddings import Embeddings, Quadrature
 _PATCH_POINTS, _TABLE_POINTS = 450, 800
 _MOST_SLICES = 24
 # Slices of one field are far from independent, so together they count as this many, or as so many noisy values.
-_SLICES_WORTH, _VALUES_WORTH, _DATES_WORTH = 3, 1200, 6
+_INDEPENDENT_SLICES, _INDEPENDENT_VALUES, _INDEPENDENT_DATES = 3, 1200, 6
 # The past is cut into so many runs of dates, each held out in turn; and so many units of a patch are predicted.
 _FOLDS, _UNITS_HELD_OUT = 4, 110
 # Held-out dates that see the same rows share a factorisation, so many of those cost little.
@@ -59,9 +59,9 @@ def crowding(units: Units) -> Array:
     return np.asarray(units.weights.power(2).sum(axis=1))
 
 
-def _groups(values: Array, variance: Array, worth: float) -> list[SliceGroup]:
-    """All the slices together count as `worth`, or as their number if that is less."""
-    weight, groups = min(1, worth / max(values.shape[1], 1)), []
+def _groups(values: Array, variance: Array, n_independent: float) -> list[SliceGroup]:
+    """All the slices together count as `n_independent`, or as their number if that is less."""
+    weight, groups = min(1, n_independent / max(values.shape[1], 1)), []
     for own in alike_columns(np.where(np.isfinite(values), variance, -1)):
         if (rows := np.flatnonzero(np.isfinite(values[:, own[0]]))).size:
             known = variance[rows, own[0]] + LEAST_VARIANCE
@@ -93,8 +93,8 @@ def batches_of(model: Model, patches: Sequence[Patch]) -> list[Batch]:
         past = record.split(observed.past, model.history)[1] if record and model.history else observed.past[:, :0]
         telling = np.flatnonzero((residuals.scale > 0) & (np.isfinite(residuals.standard).sum(axis=0) > 1))
         chosen = telling[evenly(telling.size, _MOST_SLICES)]
-        worth = max(_SLICES_WORTH, _VALUES_WORTH / len(observed) * (not observed.exact.any()))
-        groups = _groups(residuals.standard[:, chosen], residuals.variance[:, chosen], worth)
+        n_independent = max(_INDEPENDENT_SLICES, _INDEPENDENT_VALUES / len(observed) * (not observed.exact.any()))
+        groups = _groups(residuals.standard[:, chosen], residuals.variance[:, chosen], n_independent)
         rows = rows_of(model, observed, at, crowding(units), past)
         batches.append(Batch(rows, _tempered(groups, biased[observed.source])))
     return batches
@@ -103,7 +103,7 @@ def batches_of(model: Model, patches: Sequence[Patch]) -> list[Batch]:
 def _with_a_past(units: Units, count: int) -> Indices:
     """Some units that have a parent cell and a past, from all over. One that is a row by itself adds nothing to it."""
     alone = units.weights.max(axis=0).toarray().ravel() > 0.99
-    usable = np.flatnonzero((units.home >= 0) & np.isfinite(units.past).any(axis=1) & ~alone)
+    usable = np.flatnonzero((units.parent >= 0) & np.isfinite(units.past).any(axis=1) & ~alone)
     # A step that shares no factor with a grid's width lands everywhere in its cells.
     return usable[np.unique((np.arange(min(count, usable.size)) * 0.6180339887 % 1 * usable.size).astype(np.intp))]
 
@@ -119,8 +119,8 @@ def learn_history(record: Record, observed: Observations, patches: Sequence[Patc
     departures, unexplained = [], []
     for units, residuals, *_ in patches:
         rows, some = residuals.observations, _with_a_past(units, 500)
-        departures.append(units.past[some] - rows.past_truth[units.home[some]])
-        own = filled(units.past[some], rows.past_truth[units.home[some]]) - rows.past[units.home[some]]
+        departures.append(units.past[some] - rows.past_truth[units.parent[some]])
+        own = filled(units.past[some], rows.past_truth[units.parent[some]]) - rows.past[units.parent[some]]
         unexplained.append(own if some.size else rows.past - record.level)
     departure, series = np.vstack(departures), np.vstack(unexplained)
     usual = np.nansum(departure, axis=1, keepdims=True) / np.isfinite(departure).sum(axis=1, keepdims=True)
@@ -153,7 +153,7 @@ def learn_pooling(record: Record, history: History, patches: Sequence[Patch]) ->
     squares = np.zeros(scale.size)
     for units, residuals, *_ in patches:
         observed, some = residuals.observations, _with_a_past(units, _UNITS_HELD_OUT)
-        own = filled(units.past[some], observed.past_truth[units.home[some]]) - observed.past[units.home[some]]
+        own = filled(units.past[some], observed.past_truth[units.parent[some]]) - observed.past[units.parent[some]]
         own -= own.mean(axis=1, keepdims=True)
         basis, sizes, _ = np.linalg.svd(record.split(observed.past, history)[1][:, 1:].T, full_matrices=False)
         kept = sizes**2 / (sizes**2 + 0.1 * np.mean(sizes**2) + 1e-300)
@@ -193,7 +193,7 @@ def past_batches(model: Model, patches: Sequence[Patch], batches: Sequence[Batch
         departures = sample[:, held] - record.level[held] - fold.split(sample[:, kept], history)[0]
         scale = _date_scales(departures, history.scale) ** (1 - model.pooling) * usual_scale**model.pooling
         values = np.where(seen[:, held], (past[:, held] - record.level[held] - usual) / scale, np.nan)
-        found.append(Batch(rows._replace(past=patterns), _groups(values, np.zeros(values.shape), _DATES_WORTH)))
+        found.append(Batch(rows._replace(past=patterns), _groups(values, np.zeros(values.shape), _INDEPENDENT_DATES)))
     return found
 
 
@@ -218,5 +218,5 @@ def _past_rows(model: Model, units: Units, observed: Observations, rows: Rows) -
         np.append(rows.crowding[kept], np.ones(some.size)),
         rows.past,
     )
-    past = np.vstack([observed.past[kept], filled(units.past[some], observed.past_truth[units.home[some]])])
+    past = np.vstack([observed.past[kept], filled(units.past[some], observed.past_truth[units.parent[some]])])
     return joined, past, np.vstack([seen[kept], np.isfinite(units.past[some])])

@@ -101,7 +101,7 @@ class _Screening:
         ]
         self.samples = self._shapes[0]
         # Slices of one field are far from independent.
-        self._worth = min(1, 3 / max(values.shape[1], 1))
+        self._tempering = min(1, 3 / max(values.shape[1], 1))
 
     def _whitened(self, rows: Indices, values: Array, terms: list[Array], kernel: Kernel, nugget: float) -> _Sample:
         table, logdet = np.column_stack([values, *terms])[rows], 0.0
@@ -134,7 +134,7 @@ class _Screening:
         for sample in samples or self.samples:
             _, left, logdet = sample.given(chosen)
             total += float(sample.score(np.sum(left * sample.values, axis=0), logdet))
-        return self._worth * total
+        return self._tempering * total
 
     def gains(self, features: Sequence[int], chosen: Chosen) -> list[tuple[float, Array]]:
         """For each feature, the log Bayes factor for adding it to those chosen, and its likeliest variances."""
@@ -144,12 +144,12 @@ class _Screening:
             squares = np.sum(left * sample.values, axis=0)
             for score, feature, slab in zip(scores, features, slabs, strict=True):
                 terms, root = sample.terms[feature], np.sqrt(slab)[..., None]
-                shared, pull = reduction @ terms, root * (terms.T @ left)
+                shared, projection = reduction @ terms, root * (terms.T @ left)
                 gram = np.eye(root.shape[1]) + root * (terms.T @ terms - shared.T @ shared) * root.transpose(0, 2, 1)
-                explained = np.sum(pull * np.linalg.solve(gram, pull), axis=1)
+                explained = np.sum(projection * np.linalg.solve(gram, projection), axis=1)
                 score += sample.score(squares - explained, np.linalg.slogdet(gram)[1]) - sample.score(squares, 0.0)
         return [
-            (float(logsumexp(self._worth * score) - np.log(score.size)), slab[score.argmax()])
+            (float(logsumexp(self._tempering * score) - np.log(score.size)), slab[score.argmax()])
             for score, slab in zip(scores, slabs, strict=True)
         ]
 

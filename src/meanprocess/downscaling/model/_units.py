@@ -127,7 +127,7 @@ class Units:
         A covariate may be NaN.
     mass : csr_array of shape (n_cells, n_units)
         How much of each unit counts in each cell. A cell's row is whole or empty.
-    home : ndarray of shape (n_units,)
+    parent : ndarray of shape (n_units,)
         The cell that each unit is predicted with, or −1.
     index, size : ndarray of shape (n_units,)
         Each unit's place in its map or table, and its whole mass.
@@ -136,15 +136,15 @@ class Units:
 
     points: Array
     mass: Matrix
-    home: Indices
+    parent: Indices
     index: Indices
     size: Array
     past: Array
 
     @classmethod
-    def of(cls, points: Array, mass: Matrix, home: Indices) -> Units:
+    def of(cls, points: Array, mass: Matrix, parent: Indices) -> Units:
         count = len(points)
-        return cls(points, sparse.csr_array(mass), home, np.arange(count), np.ones(count), np.empty((count, 0)))
+        return cls(points, sparse.csr_array(mass), parent, np.arange(count), np.ones(count), np.empty((count, 0)))
 
     @classmethod
     def in_cells(cls, points: Array, cells: Indices, n_cells: int, mass: Array | None = None) -> Units:
@@ -158,11 +158,11 @@ class Units:
             return parts[0]
         dates = max(part.past.shape[1] for part in parts)
         pasts = [part.past if part.past.shape[1] else np.full((len(part), dates), np.nan) for part in parts]
-        points, home, index, size = (
-            np.concatenate([getattr(part, key) for part in parts]) for key in ("points", "home", "index", "size")
+        points, parent, index, size = (
+            np.concatenate([getattr(part, key) for part in parts]) for key in ("points", "parent", "index", "size")
         )
         mass = sparse.hstack([part.mass for part in parts], format="csr")
-        return cls(points, mass, home, index, size, np.concatenate(pasts))
+        return cls(points, mass, parent, index, size, np.concatenate(pasts))
 
     def __len__(self) -> int:
         return len(self.points)
@@ -181,22 +181,22 @@ class Units:
         if units.size == len(self) and (np.diff(units) == 1).all():
             return self
         points, mass = self.points[units], self.mass[:, units]
-        return Units(points, mass, self.home[units], self.index[units], self.size[units], self.past[units])
+        return Units(points, mass, self.parent[units], self.index[units], self.size[units], self.past[units])
 
     def within(self, cells: Indices) -> Units:
-        """The units that lie in these cells or are at home in them, with the cells renumbered."""
+        """The units that lie in these cells or have them as parents, with the cells renumbered."""
         place = np.full(self.mass.shape[0] + 1, -1)
         place[cells] = np.arange(cells.size)
-        moved = replace(self, mass=self.mass[cells], home=place[self.home])
+        moved = replace(self, mass=self.mass[cells], parent=place[self.parent])
         return moved.take(
-            np.flatnonzero((moved.home >= 0) | (np.bincount(moved.mass.indices, minlength=len(self)) > 0))
+            np.flatnonzero((moved.parent >= 0) | (np.bincount(moved.mass.indices, minlength=len(self)) > 0))
         )
 
     def among(self, cells: Indices, n_cells: int) -> Units:
         """The opposite of `within`: the same units, with their cells numbered as `cells` among `n_cells`."""
         entries = sparse.coo_array(self.mass)
         mass = sparse.csr_array((entries.data, (cells[entries.row], entries.col)), (n_cells, len(self)))
-        return replace(self, mass=mass, home=np.append(cells, -1)[self.home])
+        return replace(self, mass=mass, parent=np.append(cells, -1)[self.parent])
 
     def only(self, cells: Mask) -> Units:
         """The same units, counted in these cells alone, which keep their numbers."""

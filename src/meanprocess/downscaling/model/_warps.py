@@ -26,7 +26,7 @@ from meanprocess.process import Link, Power
 
 _KERNELS = [shape(length) for shape in (Matern12, Matern32) for length in (0.15, 0.5, 1.5)]
 _NUGGETS = (0.003, 0.08, 0.4, 1.5)
-_SLICES, _SLICES_WORTH, _FEWEST_VALUES = 8, 3, 8
+_SLICES, _INDEPENDENT_SLICES, _FEWEST_VALUES = 8, 3, 8
 # The prior variance of the level and of a lone slope, over the residual's.
 _TREND = 100.0
 
@@ -68,8 +68,8 @@ class _Screening:
         for patch, _, slices in self.samples:
             counts[patch] += slices.size / np.unique(patches[patch].residuals.observations.source).size
         # Slices of one field are far from independent.
-        self.worth = min(1, _SLICES_WORTH / max(counts.max(), 1))
-        self.size = self.worth * sum(rows.size * slices.size for _, rows, slices in self.samples)
+        self.tempering = min(1, _INDEPENDENT_SLICES / max(counts.max(), 1))
+        self.size = self.tempering * sum(rows.size * slices.size for _, rows, slices in self.samples)
 
     def places(self, scaling: Scaling) -> list[Array]:
         return [scaling.of_points(patch.residuals.observations.centres) for patch in self.patches]
@@ -91,7 +91,7 @@ class _Screening:
         for (patch, rows, slices), factor in zip(self.samples, self.factors(grams, shape.nugget), strict=True):
             values = self.patches[patch].residuals.standard[np.ix_(rows, slices)]
             total += float(np.sum(_profile(factor, values)[0]))
-        return self.worth * total
+        return self.tempering * total
 
     def likeliest(self, places: Sequence[Array], trends: Sequence[Array]) -> _Shape:
         shapes = map(_Shape._make, product(_KERNELS, _NUGGETS))
@@ -145,7 +145,7 @@ def learn_link(plain: Link, low: float, patches: Sequence[Patch], columns: Colum
         for nugget in _NUGGETS:
             pairs = zip(screening.factors(grams, nugget), latents, strict=True)
             scores.append(np.sum([[each.evidence(factor) for each in own] for factor, own in pairs], axis=0))
-    evidence = logsumexp(screening.worth * np.array(scores), axis=0)
+    evidence = logsumexp(screening.tempering * np.array(scores), axis=0)
     best = int(evidence.argmax())
     return links[best] if evidence[best] - evidence[0] > max(_DECISIVE, _WORTHWHILE * screening.size) else plain
 

@@ -44,17 +44,17 @@ class Newton:
 
     def __call__(self, reached: Array, smooth: bool) -> tuple[Array, Array]:
         """The miss to make up, and the damping to add to the slope."""
-        miss, low, high = self.goal - reached, self.link.low, self.link.high
+        residual, low, high = self.goal - reached, self.link.low, self.link.high
         if smooth:
             # Towards a bound the mean falls exponentially, so the miss is measured in logs.
             gaps = [(np.abs(self.goal - end), np.abs(reached - end)) for end in (low, high) if np.isfinite(end)]
             gaps = [(wanted.clip(min=1e-100), found.clip(min=1e-100)) for wanted, found in gaps]
             distance = sum(np.abs(np.log(wanted / found)) for wanted, found in gaps)
-            miss = np.sign(miss) * distance / sum(1 / found for _, found in gaps)
-        turn = np.sign(miss) * np.sign(self._last)
+            residual = np.sign(residual) * distance / sum(1 / found for _, found in gaps)
+        turn = np.sign(residual) * np.sign(self._last)
         self.radius = np.minimum(self.radius * np.where(turn < 0, 0.5, np.where(turn > 0, 1.5, 1)), self._widest)
-        self._last = miss
-        return miss, np.abs(miss) / self.radius + 1e-200
+        self._last = residual
+        return residual, np.abs(residual) / self.radius + 1e-200
 
     def keep(self, fields: Mask) -> None:
         state = self.goal, self.radius, self._last, self._widest
@@ -86,8 +86,8 @@ def bounded(
         std = scale * np.sqrt(variance)
         newton = Newton(link, reachable(link, read, std), std + 1e-9 * scale)
         for _step in range(_NEWTON_STEPS):
-            miss, damping = newton(link.mean(latent, std), smooth=True)
-            latent = latent + miss / np.maximum(link.slope(latent, std), damping)
+            residual, damping = newton(link.mean(latent, std), smooth=True)
+            latent = latent + residual / np.maximum(link.slope(latent, std), damping)
         edge = start + (latent - origin) / scale
         # The mean of the row's leave-one-out belief, cut off at the edge. Rows move together, so each goes half way.
         precision, current = solver.precision[seen], values[seen]

@@ -221,17 +221,21 @@ class _FittedTable:
         return _Twins(first[nearest], is_same, alike[nearest])
 
     def _loose(self, points: Array, twins: Indices) -> InMemory:
-        """Rows that belong to no bag, at home in the nearest."""
-        columns, home = self.table.problem.columns, self.units.home[twins]
+        """Rows that belong to no bag, with the nearest as their parent."""
+        columns, parent = self.table.problem.columns, self.units.parent[twins]
         if columns.position:
-            homes = np.unique(self.units.home)
-            home = homes[KDTree(self.field.observations.centres[homes]).query(points[:, : columns.n_position])[1]]
-        onto = loose(self.field, points, home)
+            parent_cells = np.unique(self.units.parent)
+            parent = parent_cells[
+                KDTree(self.field.observations.centres[parent_cells]).query(points[:, : columns.n_position])[1]
+            ]
+        onto = loose(self.field, points, parent)
         return InMemory(onto.units, columns)
 
-    def _values(self, request: Request, onto: InMemory | None = None, homes: Indices | None = None) -> dict[str, Array]:
+    def _values(
+        self, request: Request, onto: InMemory | None = None, parent_cells: Indices | None = None
+    ) -> dict[str, Array]:
         request = replace(request, extrapolate=onto is not None)
-        chunks = self.field.chunks(sum(request.outputs.values()), onto, homes)
+        chunks = self.field.chunks(sum(request.outputs.values()), onto, parent_cells)
         pieces = self.field.ask(Values(request), chunks, onto)
         return {key: each[:, 0] for key, each in collected(pieces, len((onto or self).units)).items()}
 
@@ -240,7 +244,7 @@ class _FittedTable:
         known, new = np.flatnonzero(twins.is_same > 0), np.flatnonzero(twins.is_same < 1)
         if known.size:
             alike = twins.alike[known]
-            own = self._values(request, homes=np.unique(self.units.home[alike.indices]))
+            own = self._values(request, parent_cells=np.unique(self.units.parent[alike.indices]))
             for suffix, values in own.items():
                 found = values[twins.row[known]] if suffix.endswith("_draws") else alike @ values
                 if suffix.endswith("_std"):
@@ -257,11 +261,11 @@ class _FittedTable:
     def covariance(self, points: Array, twins: _Twins, std: Array) -> Array:
         known, new = np.flatnonzero(twins.is_same >= 0.5), np.flatnonzero(twins.is_same < 0.5)
         rows, first, again = np.unique(twins.row[known], return_index=True, return_inverse=True)
-        homes, roots = np.unique(self.units.home[rows]), []
-        n_sets = feature_sets(self.field.domain.survey.homed[homes].sum() + new.size)
+        parent_cells, roots = np.unique(self.units.parent[rows]), []
+        n_sets = feature_sets(self.field.domain.survey.n_children[parent_cells].sum() + new.size)
         if known.size:
             picked = sparse.eye_array(len(self.units), format="csr")[rows]
-            root = covariance_root(self.field, picked, n_sets, homes=homes)[:, 0]
+            root = covariance_root(self.field, picked, n_sets, parent_cells=parent_cells)[:, 0]
             roots.append(self._balanced(root.astype(np.float64), rows, std[known[first]])[again])
         if new.size:
             onto = self._loose(points[new], twins.row[new])

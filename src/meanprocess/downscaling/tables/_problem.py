@@ -184,7 +184,7 @@ def read_table_problem(
         filled = domain.survey.mass > 0
         linking = Mediator(table.mediator, filled, np.flatnonzero(filled))
         observed = replace(observed, unsupported=linking.unsupported(observed.seen))
-        warn_of_shift(observed.unsupported, domain.survey.homed, "rows")
+        warn_of_shift(observed.unsupported, domain.survey.n_children, "rows")
     source = Source("z", spacing(observed.centres[domain.survey.mass > 0]), learned=True)
     # Bags differ in ways that no covariate shows. Unless their values are in doubt, that is part of the answer.
     effects = error is not None and bool((domain.survey.mass > 0)[observed.seen].all())

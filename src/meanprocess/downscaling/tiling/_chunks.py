@@ -43,25 +43,25 @@ class Chunker:
 
     def chunks(self, width: int, onto: Survey | None = None, parents: Indices | None = None) -> list[Chunk]:
         """For the units of the `parents`, or for all, each of which takes `width` numbers."""
-        homed = (onto or self.survey).homed
-        every = np.flatnonzero(homed)
+        n_children = (onto or self.survey).n_children
+        every = np.flatnonzero(n_children)
         if not every.size:
             return []
         budget = min(_domain.CHUNK_UNITS, _domain.CHUNK_VALUES / width)
         parts: list[Indices] = [every[group] for group in members(self.layout.tile_of[every]) if group.size]
         if self.observed.centres.shape[1]:
-            parts = [each for part in parts for each in self._cut(part, homed, 4 * budget)]
-        loads = np.array([homed[part].sum() for part in parts])
+            parts = [each for part in parts for each in self._cut(part, n_children, 4 * budget)]
+        loads = np.array([n_children[part].sum() for part in parts])
         owns = [np.sort(np.concatenate([parts[each] for each in run])) for run in runs(loads, budget)]
         owns = owns if parents is None else [np.intersect1d(own, parents) for own in owns]
         return [self._chunk(own, onto is None) for own in owns if own.size]
 
-    def _cut(self, parents: Indices, homed: Array, budget: float) -> list[Indices]:
+    def _cut(self, parents: Indices, n_children: Array, budget: float) -> list[Indices]:
         """A tile that is too large for one chunk is shared between several."""
-        if homed[parents].sum() <= budget:
+        if n_children[parents].sum() <= budget:
             return [parents]
         parents = parents[np.argsort(compact_groups(self.observed.centres[parents], 2), kind="stable")]
-        return [parents[run] for run in runs(homed[parents], budget)]
+        return [parents[run] for run in runs(n_children[parents], budget)]
 
     def _chunk(self, own: Indices, fitted: bool) -> Chunk:
         observed, survey, kept, predicted = self.observed, self.survey, own[:0], own

@@ -31,7 +31,7 @@ class Survey:
 
     Parameters
     ----------
-    mass, held, homed : ndarray of shape (n_cells,)
+    mass, held, n_children : ndarray of shape (n_cells,)
         The mass of its units, their number, and the number of units that are predicted with it.
     centres : ndarray of shape (n_cells, n_position)
     shared : csr_array of shape (n_cells, n_cells)
@@ -42,7 +42,7 @@ class Survey:
 
     mass: Array
     held: Array
-    homed: Array
+    n_children: Array
     centres: Array
     shared: Matrix
     ranges: dict[str, tuple[float, float]]
@@ -70,7 +70,7 @@ class Domain(Protocol):
     def n_past_dates(self) -> int: ...
 
     def reading(self, cells: Indices, features: Sequence[Feature], past: bool, needed: Mask) -> Reading:
-        """The units that lie or are at home in the `needed` of these cells, which are numbered by place here."""
+        """The units in the `needed` of these cells, or with those as parents. Cells are numbered by place here."""
 
     def nested(self) -> Domain:
         """The same, with each unit wholly in the cell of the first source that has most of it."""
@@ -91,11 +91,11 @@ class InMemory:
     @cached_property
     def survey(self) -> Survey:
         units = self.units
-        homed = np.bincount(units.home, minlength=units.mass.shape[0]).astype(np.float64)
+        n_children = np.bincount(units.parent, minlength=units.mass.shape[0]).astype(np.float64)
         mass, places = units.mass.sum(axis=1), units.points[:, : self.columns.n_position]
-        by_home = Units.in_cells(places, units.home, mass.size).weights @ places
-        centres = np.where(mass[:, None] > 0, units.weights @ places, by_home)
-        return Survey(mass, np.diff(units.mass.indptr), homed, centres, sharing(units.mass), {})
+        by_parent = Units.in_cells(places, units.parent, mass.size).weights @ places
+        centres = np.where(mass[:, None] > 0, units.weights @ places, by_parent)
+        return Survey(mass, np.diff(units.mass.indptr), n_children, centres, sharing(units.mass), {})
 
     def reading(self, cells: Indices, features: Sequence[Feature], past: bool, needed: Mask) -> Reading:
         return Reading(self._read, (cells, features))
@@ -111,7 +111,7 @@ class InMemory:
     def _read(self, plan: tuple[Indices, Sequence[Feature]], _: None) -> Units:
         units, groups = self.units.within(plan[0]), dict(zip(self.columns.features, self.columns.groups, strict=True))
         wanted = [*range(self.columns.n_position), *(column for feature in plan[1] for column in groups[feature])]
-        return Units(units.points[:, wanted], units.mass, units.home, units.index, units.size, units.past)
+        return Units(units.points[:, wanted], units.mass, units.parent, units.index, units.size, units.past)
 
 
 def sharing(mass: Matrix) -> Matrix:
