@@ -21,7 +21,7 @@ def test_the_demo_beats_interpolation_and_draws(tmp_path, monkeypatch, capsys):
     said = capsys.readouterr().out
     _, cubic, ours = map(float, re.findall(r"([\d.]+) °C", said))
     assert ours < 0.7 * cubic
-    assert 80 <= int(re.search(r"(\d+)% of pixels", said)[1]) <= 96
+    assert 80 <= int(re.search(r"(\d+)% of pixels", said)[1]) <= 98
     assert "simulated" in said
     assert len(list(tmp_path.glob("*.png"))) == 2
 

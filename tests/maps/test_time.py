@@ -98,7 +98,7 @@ def test_a_denser_source_shows_whether_bare_stamps_are_means_or_samples(own, cou
     coarse = cells(sparse) + 0.1 * np.random.default_rng(0).normal(size=(12, 1, 1))
     np.testing.assert_allclose(readings(door(coarse, gauges(truth))), sparse.isel(SITES))
     np.testing.assert_allclose(door(coarse, history=truth).past.variable.data, sparse if are_means else truth)
-    hindcast = door(cells(truth), history=sparse).known.hindcast[0]
+    hindcast = door(cells(truth), history=sparse).known.hindcast[0][0]
     np.testing.assert_allclose(hindcast.T, cells(sparse).values.reshape(12, -1))
 
 
@@ -152,7 +152,7 @@ def test_a_history_is_compared_over_the_longer_interval():
     for coarse, history in ((truth, daily), (daily, truth), (daily, truth.chunk(time=8))):
         problem = door(cells(coarse), history=history)
         np.testing.assert_allclose(problem.past.variable.data, daily)
-        np.testing.assert_allclose(problem.known.hindcast[0].T, cells(daily).values.reshape(10, -1))
+        np.testing.assert_allclose(problem.known.hindcast[0][0].T, cells(daily).values.reshape(10, -1))
 
 
 def test_covariates_are_averaged_over_the_step():

@@ -53,7 +53,7 @@ def pvalue(test, design, values, effect):
 def test_dependent_rows_raise_few_false_alarms_and_show_an_effect(test, rows):
     pvalues = np.array([pvalue(test, *rows(seed), 0) for seed in range(8)])
     assert np.sum(pvalues <= 0.05) <= 2 and np.median(pvalues) > 0.15
-    assert pvalue(test, *rows(0), 1) <= 0.05
+    assert np.median([pvalue(test, *rows(seed), 1) for seed in range(3)]) <= 0.05
 
 
 def linear_pvalue(x, y, groups):

@@ -132,7 +132,8 @@ def learn_link(plain: Link, low: float, patches: Sequence[Patch], columns: Colum
     gaps = np.concatenate([each.ravel() for each in read]) - low
     # Traces beside zeros, and the tiny means of partly dry cells, pass for a far longer tail than there is.
     of_cells = any((np.diff(patch.units.mass.indptr) > 1).any() for patch in patches)
-    powers = _POWERS[:1] if plain.censored and np.mean(gaps == 0) > (0 if of_cells else _FEW_ZEROS) else _POWERS
+    zeros = any((patch.residuals.observations.values == low).any() for patch in patches)
+    powers = _POWERS[:1] if plain.censored and (zeros if of_cells else np.mean(gaps == 0) > _FEW_ZEROS) else _POWERS
     links = [plain, *(Power(low, scale=float(gaps.mean()), power=power) for power in powers)]
     limit = low + _DETECTION * float(np.median(gaps[gaps > 0]))
     # A value that is skewed may follow the logarithm of a covariate that is.
