@@ -1,4 +1,4 @@
-"""Choose the constants of the spread on real fields, and score each field by constants chosen without it."""
+"""Score the spread's constants, and others near them, on the fields that they were chosen on and on seven more."""
 
 import argparse
 import warnings
@@ -68,29 +68,21 @@ def scores(sample, constants):
     return np.log(crps), *np.mean(z[:, None] < _amplitude.standard_quantiles(degrees, np.array([0.95, 0.995])), axis=0)
 
 
-def chosen(fields):
-    """A spread that is wide where the error is large, and holds the truth as often as it should in every field."""
-    return int(np.mean([each[:, 0] + abs(each[:, 1] - 0.9) for each in fields], axis=0).argmin())
-
-
-def samples(folder):
-    for name, case in (*held_out(folder), *training(folder)):
+def training_samples(folder):
+    for name, case in training(folder):
         yield name, sampled(case.truth, coarse=case.coarse, fine=case.covariates)
     for name, truth, data in training_records(folder):
         yield name, sampled(truth, **data)
 
 
-def left_out(fields):
-    """Each field's constants, as the other fields choose them, and its coverage with those."""
-    rows = {name: {} for name in fields}
-    for key, values in CHOICES.items():
-        tried = [_amplitude.SPREAD._replace(**{key: value}) for value in values]
-        found = {name: np.array([scores(sample, each) for each in tried]) for name, sample in fields.items()}
-        for name, row in rows.items():
-            row[key] = values[chosen([each for other, each in found.items() if other != name])]
-    for name, row in rows.items():
-        _, row["90%"], row["99%"] = scores(fields[name], _amplitude.SPREAD._replace(**row))
-    return pd.DataFrame(rows).T
+def table(fields, constants):
+    return pd.DataFrame([scores(each, constants) for each in fields.values()], fields, ["log CRPS", "90%", "99%"])
+
+
+def alternatives(fields):
+    """The mean scores, where one constant is changed. Good ones have a low CRPS, and cover as often as they should."""
+    tried = [(key, value) for key, values in CHOICES.items() for value in values]
+    return pd.DataFrame({pair: table(fields, _amplitude.SPREAD._replace(**dict([pair]))).mean() for pair in tried}).T
 
 
 if __name__ == "__main__":
@@ -98,7 +90,10 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, help="holds the files that docs/performance.md lists")
     folder = parser.parse_args().folder
     warnings.simplefilter("ignore", mp.MeanprocessWarning)
-    print(left_out(dict(samples(folder))).round(3).to_string())
+    chosen_on = dict(training_samples(folder))
+    others = {name: sampled(case.truth, coarse=case.coarse, fine=case.covariates) for name, case in held_out(folder)}
+    for found in (alternatives(chosen_on), table(chosen_on, _amplitude.SPREAD), table(others, _amplitude.SPREAD)):
+        print(found.round(3).to_string())
     for name, x, bags, truth in training_tables(folder):
         mean, std = mp.Downscaler().fit(x, bags, truth.groupby(bags).mean()).predict(return_std=True)
         print(f"{name}: coverage {np.mean(abs(mean - truth) <= 1.645 * std):.3f}")

@@ -7,7 +7,7 @@ the squared standardised leave-one-out residuals e² nearby update, with weights
 
 The rule is applied in a wide window at the one step, then in a narrow one at the other steps, and then in the narrow
 one at the step, each giving the next its a₀. The marginals are Student's t. Every constant of the spread is here, and
-`benchmarks/downscaling_spread.py` chooses them by leaving fields out.
+`benchmarks/downscaling_spread.py` scores them on real fields, of which seven had no part in choosing them.
 """
 
 from __future__ import annotations
