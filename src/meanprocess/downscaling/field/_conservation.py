@@ -117,8 +117,7 @@ class Conservation:
         self._pins = [
             (exact & (values == end), sign) for end, sign in ((link.low, -1), (link.high, 1)) if np.isfinite(end)
         ]
-        free = exact & (values != link.low) & (values != link.high)
-        sets = [(slices, np.flatnonzero(free[:, slices[0]])) for slices in alike_columns(free)]
+        sets = [(slices, np.flatnonzero(exact[:, slices[0]])) for slices in alike_columns(exact)]
         self.constraints = [(slices, cells, Constraint(mass[cells])) for slices, cells in sets if cells.size]
 
     def pin(self, latent: Array, std: Array) -> None:
@@ -135,14 +134,15 @@ class Conservation:
         for slices, cells, constraint in self.constraints:
             values, weights, shares = self.values[np.ix_(cells, slices)], constraint.weights, constraint.shares
             room = np.minimum(values - self.link.low, self.link.high - values)
-            room /= self.link.slope(self.link.inverse(values)).clip(min=1e-300)
+            inside = np.where(room > 0, values, self.link.inside(values))
+            room /= self.link.slope(self.link.inverse(inside)).clip(min=1e-300)
             limit = _ROOM * room / weights.power(2).sum(axis=1)[:, None]
             free = np.abs(latent[:, slices]) < ON_THE_BOUND
             own = np.where(free, latent[:, slices], 0)
             centre = weights @ own / (weights @ free.astype(np.float64)).clip(min=1e-300)
             departure = free * (own - shares @ centre)
             spread = np.sqrt(weights @ (departure**2 + std[:, slices] ** 2))
-            lost = shares @ (1 - limit / np.hypot(limit, spread))
+            lost = shares @ (1 - limit / np.hypot(limit, spread).clip(min=1e-300))
             latent[:, slices] -= lost * departure
             std[:, slices] *= 1 - lost
 
