@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meanprocess import InputError, MeanprocessWarning
-from meanprocess.columns import Encoder, as_frame, pooled_frame, standardisation, wild
+from meanprocess.columns import Encoder, as_frame, outlying, pooled_frame, standardisation
 
 FRAME = pd.DataFrame({"dose": [1.0, 2.0, 6.0], "arm": ["b", "a", "c"], "smokes": [True, False, True]})
 
@@ -139,14 +139,14 @@ def test_honest_tails_and_rare_indicators_keep_their_scale(size):
         *(rng.uniform(size=shape) < 2 / size),
         *(rng.gamma(0.3, size=shape) * (rng.uniform(size=shape) < 0.2)),
     ]
-    assert np.mean([wild(column).any() for column in columns]) < 0.004
+    assert np.mean([outlying(column).any() for column in columns]) < 0.004
     assert standardisation(columns[0]) == pytest.approx((columns[0].mean(), columns[0].std()))
 
 
 def test_wild_cells_keep_their_place_in_a_grid():
     cells = np.random.default_rng(2).normal(10, 1, (6, 6))
     cells[0, 0], cells[2, 3] = np.nan, 1e7
-    assert np.argwhere(wild(cells)).tolist() == [[2, 3]]
+    assert np.argwhere(outlying(cells)).tolist() == [[2, 3]]
 
 
 @pytest.mark.parametrize("first", [[7, 8, 7], [7.0, 8.0, 7.0], pd.Categorical([7, 8, 7]), [7, "8", "7"]])

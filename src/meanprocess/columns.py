@@ -233,7 +233,7 @@ class Encoder:
                 classes[name] = _classes(column, what)
             else:
                 values = numbers(column, what)
-                warn_of_wild(values, f"Column {listing([name])} of {what}", column.index)
+                warn_of_outliers(values, f"Column {listing([name])} of {what}", column.index)
                 amounts[name] = _Amount(*standardisation(values))
             size = len(classes[name]) if name in classes else 1
             groups.append(list(range(width, width + size)))
@@ -371,13 +371,13 @@ def numbers(column: pd.Series, what: str) -> Array:
     return values
 
 
-def wild(values: ArrayLike) -> NDArray[np.bool_]:
+def outlying(values: ArrayLike) -> NDArray[np.bool_]:
     """Mark the few values that lie so far beyond all others that they can hardly be measurements of the same thing.
 
-    The gap is judged against the tail of the other values, so a heavy tail is not wild, nor is a rare indicator.
+    The gap is judged against the tail of the other values, so a heavy tail is not outlying, nor is a rare indicator.
     The mask has the shape of `values`, and is False at NaN.
 
-    >>> np.flatnonzero(wild([0.1, 0.5, -9999, 0.3, 0.9, np.nan, 0.2, 0.7, 0.6, 0.4]))
+    >>> np.flatnonzero(outlying([0.1, 0.5, -9999, 0.3, 0.9, np.nan, 0.2, 0.7, 0.6, 0.4]))
     array([2])
     """
     values = np.asarray(values, np.float64)
@@ -400,10 +400,10 @@ def wild(values: ArrayLike) -> NDArray[np.bool_]:
     return np.zeros(values.shape, bool)
 
 
-def warn_of_wild(values: ArrayLike, where: str, rows: Any = None, row_word: str = "row") -> None:
-    """Name the wild values of one column, if any. `where` begins the sentence, and `rows` holds the rows' names."""
+def warn_of_outliers(values: ArrayLike, where: str, rows: Any = None, row_word: str = "row") -> None:
+    """Name the outliers of one column, if any. `where` begins the sentence, and `rows` holds the rows' names."""
     values = np.ravel(np.asarray(values, np.float64))
-    mask = wild(values)
+    mask = outlying(values)
     if not mask.any():
         return
     places = np.flatnonzero(mask)
@@ -419,13 +419,13 @@ def warn_of_wild(values: ArrayLike, where: str, rows: Any = None, row_word: str 
 
 
 def standardisation(values: ArrayLike) -> tuple[float, float]:
-    """The mean and standard deviation of the values that are neither NaN nor wild. The scale is never zero.
+    """The mean and standard deviation of the values that are neither NaN nor outliers. The scale is never zero.
 
     >>> standardisation([2, 4, 2, 4, 2, 4, 2, 4, np.nan, 9999])
     (3.0, 1.0)
     """
     values = np.asarray(values, np.float64)
-    ordinary = values[~np.isnan(values) & ~wild(values)]
+    ordinary = values[~np.isnan(values) & ~outlying(values)]
     size = float(np.abs(ordinary).max(initial=0))
     if not size:
         return 0.0, 1.0

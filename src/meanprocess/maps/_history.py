@@ -13,7 +13,7 @@ import xarray as xr
 from scipy import sparse
 
 from meanprocess._types import Array, Matrix
-from meanprocess.columns import wild
+from meanprocess.columns import outlying
 from meanprocess.downscaling import Record
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.geo import Grid, Packing, Variable, grid_variables, onto_frame, reproject, with_known_width
@@ -228,7 +228,7 @@ def _glance(data: xr.DataArray) -> tuple[Array, Array, Array]:
 
 
 def _screened(data: xr.DataArray) -> tuple[xr.DataArray, Array, Array]:
-    """Refuse past fields that cannot be used, and mask wild values. Also gives some others, and some by date."""
+    """Refuse past fields that cannot be used, and mask outliers. Also gives some others, and some by date."""
     low, high, sample = _glance(data)
     if np.isneginf(low).any() or np.isposinf(high).any():
         raise InputError("history is infinite somewhere. Correct that, or mark it as missing.")
@@ -236,7 +236,7 @@ def _screened(data: xr.DataArray) -> tuple[xr.DataArray, Array, Array]:
         raise InputError("history has no value that is not missing. Check its nodata value.")
     values = np.concatenate([low, high, sample.ravel()])
     values = values[np.isfinite(values)]
-    marked = wild(values)
+    marked = outlying(values)
     calm = values[~marked]
     if not marked.any():
         return data, calm, sample

@@ -72,12 +72,12 @@ def curve_basis(values: Array, size: int) -> Basis:
 def standard_bases(scaled: Array) -> list[Basis]:
     """Slopes, a curve in each amount, products of pairs, and smooth functions of everything."""
     points, (n_rows, n_columns) = compressed(scaled), scaled.shape
-    wild = np.flatnonzero((points != scaled).any(axis=0))
+    clipped = np.flatnonzero((points != scaled).any(axis=0))
     amounts = [column for column in points.T if np.unique(column).size > 2]
     centre = points.mean(axis=0)
     bases = [Basis(lambda rows: points[rows] - centre, np.zeros(n_columns, dtype=np.intp))]
-    if wild.size:
-        bases.append(Basis(lambda rows: scaled[rows][:, wild] - points[rows][:, wild], np.zeros_like(wild)))
+    if clipped.size:
+        bases.append(Basis(lambda rows: scaled[rows][:, clipped] - points[rows][:, clipped], np.zeros_like(clipped)))
     if amounts and (size := min(spline_size(n_rows), _SPLINE_BUDGET // len(amounts))) >= 3:
         bases += [curve_basis(column, size) for column in amounts]
     if 1 < n_columns <= _MOST_PAIRED:

@@ -20,7 +20,7 @@ from scipy.special import ndtri
 
 from meanprocess._threads import thread_map, threads
 from meanprocess._types import Array, Indices, Seed
-from meanprocess.columns import as_frame, frame_like, holds_times, numbers, pool, standardisation, warn_of_wild
+from meanprocess.columns import as_frame, frame_like, holds_times, numbers, pool, standardisation, warn_of_outliers
 from meanprocess.errors import InputError, listing, warn
 from meanprocess.kernels import Gaussian
 from meanprocess.linalg import eigen
@@ -291,7 +291,7 @@ class _Amounts(_Column):
     @classmethod
     def of(cls, column: pd.Series, n_old: int, times: bool) -> _Amounts:
         values = numbers(column, "the tables")
-        warn_of_wild(values, f"Column {listing([column.name])}", column.index)
+        warn_of_outliers(values, f"Column {listing([column.name])}", column.index)
         present = ~np.isnan(values)
         distinct, rank, counts = np.unique(values[present], return_inverse=True, return_counts=True)
         scores = ndtri((np.cumsum(counts) - counts / 2) / present.sum()).clip(-4, 4)

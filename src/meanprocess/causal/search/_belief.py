@@ -83,10 +83,10 @@ def _updated(prior: _Hypothesis, results: Results) -> _Hypothesis:
     if not results.at.size:
         return prior
     errors = np.nan_to_num(results.stds) ** 2 + (np.isnan(results.stds) | prior.understated) * prior.noise**2
-    cross, surprise = prior.covariance[results.at], results.outcomes - prior.mean[results.at]
+    cross, residual = prior.covariance[results.at], results.outcomes - prior.mean[results.at]
     factor = DenseFactor(cross[:, results.at] + np.diag(errors))
-    alpha, explained = factor.solve(surprise), factor.whitener @ cross
-    log_weight = prior.log_weight + log_density(surprise, alpha, factor.logdet, 1)
+    alpha, explained = factor.solve(residual), factor.whitener @ cross
+    log_weight = prior.log_weight + log_density(residual, alpha, factor.logdet, 1)
     covariance = prior.covariance - explained.T @ explained
     return replace(prior, mean=prior.mean + alpha @ cross, covariance=covariance, log_weight=log_weight)
 

@@ -67,12 +67,12 @@ def imputed(covariates: Variables, given: Variables) -> Variables:
         lacking, block = blank[:, group[0]], sparse.csr_array((IMPUTATIONS * len(both), len(group)))
         if lacking.any():
             pull = (filled - model.mean) @ model.precision[:, group]
-            surprise = np.linalg.solve(model.precision[np.ix_(group, group)], pull.T).T
+            residual = np.linalg.solve(model.precision[np.ix_(group, group)], pull.T).T
             # Donors are matched on their prediction and their treatment. The jitter spreads the choice among equals.
-            keys = np.hstack([(filled[:, group] - surprise)[:, :4], given.points[:, :4]])
+            keys = np.hstack([(filled[:, group] - residual)[:, :4], given.points[:, :4]])
             keys = keys + rng.normal(0, 1e-3, keys.shape)
             donors = KDTree(keys[~lacking]).query(keys[lacking], k=IMPUTATIONS)[1] % np.count_nonzero(~lacking)
-            borrowed = surprise[~lacking][donors]
+            borrowed = residual[~lacking][donors]
             borrowed = (borrowed - borrowed.mean(axis=1, keepdims=True)) * (1 - 1 / IMPUTATIONS) ** -0.5
             block = sparse.eye_array(block.shape[0], format="csc")[:, np.repeat(lacking, IMPUTATIONS)]
             block = block @ sparse.csr_array(borrowed.reshape(-1, len(group)))

@@ -13,7 +13,7 @@ from meanprocess.causal.studies._labels import MOST_INDICATORS, FixedEffects, La
 from meanprocess.causal.studies._roles import Specification
 from meanprocess.causal.studies._treatment import Factor, Treatment
 from meanprocess.causal.studies._variables import IMPUTATIONS, Study, Variables
-from meanprocess.columns import Encoder, holds_labels, label_codes, label_text, numbers, warn_of_wild, wild
+from meanprocess.columns import Encoder, holds_labels, label_codes, label_text, numbers, outlying, warn_of_outliers
 from meanprocess.errors import InputError, listing, unknown, warn
 from meanprocess.process import BERNOULLI, GAUSSIAN, POISSON, Family
 
@@ -232,9 +232,9 @@ def _enough(frame: pd.DataFrame, what: str) -> pd.DataFrame:
 def _without_wild(frame: pd.DataFrame, causes: list[Hashable], what: str) -> pd.DataFrame:
     """A dose or mediator so far from the rest tells nothing of them, even if it is real, yet would set their slope."""
     for name in causes:
-        if not holds_labels(frame[name], what) and (marked := wild(values := numbers(frame[name], what))).any():
+        if not holds_labels(frame[name], what) and (marked := outlying(values := numbers(frame[name], what))).any():
             left_out = "one row" if marked.sum() == 1 else f"{marked.sum():,} rows"
-            warn_of_wild(values, f"Left out {left_out}: column {listing([name])} of {what}", frame.index)
+            warn_of_outliers(values, f"Left out {left_out}: column {listing([name])} of {what}", frame.index)
             frame = frame[~marked]
     return frame
 
@@ -300,7 +300,7 @@ def _outcomes(frame: pd.DataFrame, name: Hashable, what: str) -> Array:
             )
         column = column.astype(object).map(events).astype(np.float64)
     values = numbers(column, what)
-    warn_of_wild(values, f"Column {listing([name])} of {what}", frame.index)
+    warn_of_outliers(values, f"Column {listing([name])} of {what}", frame.index)
     return values
 
 

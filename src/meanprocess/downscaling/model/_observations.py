@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from meanprocess._types import Array, Indices, Mask, Matrix
-from meanprocess.columns import wild
+from meanprocess.columns import outlying
 from meanprocess.downscaling.model._climate import MappingError
 from meanprocess.downscaling.model._footprints import Footprint
 from meanprocess.downscaling.model._units import Units
@@ -214,7 +214,7 @@ def checked_values(
 
 def outlying_values(values: Array) -> Mask:
     """Those that stand far apart from all others. A slice that does so as a whole is only on another scale."""
-    marked = wild(values)
+    marked = outlying(values)
     return np.asarray(marked & (2 * marked.sum(axis=0) < np.isfinite(values).sum(axis=0)))
 
 
