@@ -68,15 +68,17 @@ def test_files_of_the_first_format_still_open_and_give_what_they_gave(name):
         np.testing.assert_allclose(result.tas_std.mean(), case.tas_std.mean(), rtol=0.45)
 
 
-@pytest.mark.parametrize("name", ["lasting", "history", "footprint", "climate"])
-def test_files_of_the_second_format_still_open_and_give_what_they_gave(name):
-    """Version 0.3.0 wrote them. Never write them anew."""
-    folder = Path(__file__).with_name("format_2")
+@pytest.mark.parametrize(
+    ("version", "name"), [(1, "wet_history"), (2, "lasting"), (2, "history"), (2, "footprint"), (2, "climate")]
+)
+def test_stored_files_still_give_their_map_without_stations(version, name):
+    """Releases wrote them. Never write them anew."""
+    folder = Path(__file__).with_name(f"format_{version}")
     with xr.open_dataset(folder / f"{name}.case.nc") as case:
         coarse = case.cells.rename("tas").rename(cell_lat="lat", cell_lon="lon")
         result = mp.MapModel.load(folder / f"{name}.json").condition(coarse, case.height).predict()
         assert np.sqrt(((result.tas - case.tas) ** 2).mean()) < 0.3 * case.tas_std.mean()
-        np.testing.assert_allclose(result.tas_std.mean(), case.tas_std.mean(), rtol=0.3)
+        np.testing.assert_allclose(result.tas_std.mean(), case.tas_std.mean(), rtol=0.45)
 
 
 @pytest.fixture

@@ -98,7 +98,9 @@ def condition(model: Model, problem: Problem) -> list[WholeField]:
     if model.published:
         return _published_fields(model, problem, None, learned=True)
     problem = with_past_behind(model.link, problem) if isinstance(model.link, Power) else problem
-    problem = _with_points(model, with_past_in_proportion(model.link, problem))[1]
+    if model.history and model.history.proportional:
+        problem = with_past_in_proportion(model.link, problem)
+    problem = _with_points(model, problem)[1]
     return _fields(model, with_outlying_readings(model, problem, partial(_residuals, model, problem)))
 
 

@@ -37,6 +37,8 @@ class History(NamedTuple):
         The standard deviations of the usual field and of the anomalies. At zero, that pattern is not used.
     lasting, passing
         The variances of a unit's departure from its cell: of its mean over the dates, and about that mean.
+    proportional
+        Whether an amount above a floor has the usual field in proportion to it, or always the whole.
     """
 
     seasonal: float = 0.1
@@ -44,6 +46,7 @@ class History(NamedTuple):
     scale: float = 0.0
     lasting: float = 0.0
     passing: float = 0.0
+    proportional: bool = True
 
     def gap_variance(self, past: Array) -> Array:
         """For each unit, the variance of what `filled` had to guess: all of its departure, if it was never seen.

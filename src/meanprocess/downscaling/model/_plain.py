@@ -138,7 +138,7 @@ def _from_first_format(model: Model, plain: dict[str, Any]) -> Model:
     model = replace(model, prior=replace(prior, components=tuple(components)), textured=plain_grid)
     if past is None:
         return model
-    history = History(past["seasonal"], 0.0, past["scale"], past["lasting"], past["passing"])
+    history = History(past["seasonal"], 0.0, past["scale"], past["lasting"], past["passing"], proportional=False)
     if not past["scale"]:
         return replace(model, history=history)
     # All its slices had the one scale, and the variance was then multiplied by a factor.
