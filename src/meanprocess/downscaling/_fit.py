@@ -181,12 +181,15 @@ def _behind(link: Link, model: Model, problem: Problem) -> Model:
     return replace(model, sources=aligned(problem.sources, scenes))
 
 
-def _with_link(model: Model, problem: Problem) -> tuple[Model, Problem]:
-    link = model.link
+def _with_link(model: Model, given: Problem) -> tuple[Model, Problem]:
+    """The `model`'s sources come aligned behind its own link, so they are aligned again only if anything changes."""
+    link, problem = model.link, given
     if not (np.isnan(problem.floor) or problem.additive or model.poisson or problem.scenes[0].mediator):
         link = learn_link(link, problem.floor, _patches(model, problem, model.columns), model.columns, problem.spacing)
         problem = with_past_behind(link, problem)
     problem = with_past_in_proportion(link, problem)
+    if link is model.link and problem is given:
+        return model, problem
     return _behind(link, model, problem), problem
 
 

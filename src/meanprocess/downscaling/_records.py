@@ -68,7 +68,7 @@ def with_past_in_proportion(link: Link, problem: Problem) -> Problem:
     record, now = problem.record, problem.record.now.copy()
     for scene in problem.scenes:
         observed = scene.observations
-        rows = np.flatnonzero(observed.seen & (observed.source == observed.source[observed.seen].min()))
+        rows = np.flatnonzero(observed.leading)
         latent = behind_link(observed, link)[0][rows]
         now[scene.slices] = record.of_slices(scene.slices).in_proportion(latent, observed.past[rows], floor).now
     record = record._replace(now=now)
@@ -86,7 +86,7 @@ def within_experience(scene: Scene, residuals: Residuals, wanted: Indices) -> It
     if not (scene.record and errors.any() and (widest := scene.record.widest_scale)):
         yield residuals, wanted
         return
-    first = residuals.standard[observed.source == observed.source[observed.seen].min()] * residuals.scale
+    first = residuals.standard[observed.leading] * residuals.scale
     scale = np.sqrt(np.nansum(first**2, axis=0) / np.isfinite(first).sum(axis=0).clip(min=1))
     # Slices with one divisor share a factorisation.
     steps = np.round(_STEPS_A_DOUBLING * np.log2((scale[wanted] / widest).clip(1, _FARTHEST)))

@@ -375,7 +375,7 @@ def _tally(_: None, __: None, reading: Reading) -> list[Any]:
     reader: Reader = reading.reader  # type: ignore[assignment]
     shares, n_cells, n_position = reader.shares(reading.plan.windows[0]), *reader.anchors.shape
     units = reader.read(reading.plan, reading.plan.windows[0], reading.stored[0], shares)
-    entries, n_children = sparse.coo_array(units.mass), units.parent >= 0
+    entries, predicted = sparse.coo_array(units.mass), units.parent >= 0
     # Each entry's fellows: those of the same unit in cells of the same source.
     pair = entries.col * (len(reader.sources) + 1) + reader.source[entries.row]
     alone, doubled = (
@@ -386,17 +386,17 @@ def _tally(_: None, __: None, reading: Reading) -> list[Any]:
     tallies = [np.bincount(entries.row, each, n_cells) for each in by_entry]
     tallies += [
         shares.sum(axis=1),
-        np.bincount(units.parent[n_children], minlength=n_cells),
+        np.bincount(units.parent[predicted], minlength=n_cells),
         units.mass @ units.points[:, :n_position],
     ]
-    cells = np.append(entries.row, units.parent[n_children])
-    where = np.divmod(np.append(units.index[entries.col], units.index[n_children]), reader.support.shape[1])
+    cells = np.append(entries.row, units.parent[predicted])
+    where = np.divmod(np.append(units.index[entries.col], units.index[predicted]), reader.support.shape[1])
     bins = [
         sparse.csr_array((np.ones(cells.size, bool), (cells, at // _BIN)), (n_cells, length // _BIN + 1))
         for at, length in zip(where, reader.support.shape, strict=True)
     ]
     firsts = n_position + np.cumsum([0, *(max(layer.feature.classes, 1) for layer in reader.layers)])[:-1]
-    values = units.points[n_children][:, firsts]
+    values = units.points[predicted][:, firsts]
     ends = np.fmin.reduce(values, axis=0, initial=np.inf), np.fmax.reduce(values, axis=0, initial=-np.inf)
     # As coordinates, whose size follows the block and not the whole map.
     return [*(sparse.coo_array(each) for each in (np.column_stack(tallies), sharing(units.mass), *bins)), ends]

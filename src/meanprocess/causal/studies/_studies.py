@@ -169,7 +169,7 @@ def _usable_frames(spec: Specification, first: pd.DataFrame, second: pd.DataFram
             for name in (*spec.treatments, *spec.instruments, *spec.frontdoor, *spec.mediators)
             if name in (*varying, *others)
         ]
-        frame = _enough(_without_wild(frame, causes, what), what)
+        frame = _enough(_without_outliers(frame, causes, what), what)
         for name in varying:
             if frame[name].nunique() < 2:
                 raise InputError(
@@ -229,7 +229,7 @@ def _enough(frame: pd.DataFrame, what: str) -> pd.DataFrame:
     return frame
 
 
-def _without_wild(frame: pd.DataFrame, causes: list[Hashable], what: str) -> pd.DataFrame:
+def _without_outliers(frame: pd.DataFrame, causes: list[Hashable], what: str) -> pd.DataFrame:
     """A dose or mediator so far from the rest tells nothing of them, even if it is real, yet would set their slope."""
     for name in causes:
         if not holds_labels(frame[name], what) and (marked := outlying(values := numbers(frame[name], what))).any():

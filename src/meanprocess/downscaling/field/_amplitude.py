@@ -12,6 +12,8 @@ one at the step, each giving the next its a₀. The marginals are Student's t. E
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +65,8 @@ SPREAD = Constants()
 _LEAST_DEGREES = 4
 
 
-class Neighbourhood(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Neighbourhood:
     """The rows' `places`, and each one's distance to its next rows."""
 
     places: Array
@@ -78,16 +81,24 @@ class Neighbourhood(NamedTuple):
         right = np.column_stack([rows, np.ones(len(rows)), np.sum(rows**2, axis=1)]) / self.widths[:, None] ** 2
         return np.asarray(left @ right.T, np.float32)
 
+    @cached_property
+    def between_rows(self) -> Array:
+        return self.distances(self.places)
+
+    @cached_property
+    def wide(self) -> Array:
+        """The wide window about each row."""
+        return _window(self.between_rows, SPREAD.wide)
+
     def wide_amplitude(self, errors: LeaveOneOut, prior: Array | float = 1.0) -> Array:
         """The first update, by row and slice."""
-        near = _window(self.distances(self.places), SPREAD.wide)
-        amplitude = _updated(prior, SPREAD.wide_prior, near @ (errors.weights * errors.squares), near @ errors.weights)
+        squares, weights = self.wide @ (errors.weights * errors.squares), self.wide @ errors.weights
+        amplitude = _updated(prior, SPREAD.wide_prior, squares, weights)
         return np.broadcast_to(amplitude, errors.weights.shape)
 
     def inverse_degrees(self, squares: Array, weights: Array) -> Array:
         """1 / ν by row. Geary's ratio (mean |e|)² / mean e² is 2 / π for a normal e, and about 0.48 / ν less for t."""
-        near = _window(self.distances(self.places), SPREAD.wide)
-        count, first, second = (near @ np.sum(weights * squares**power, axis=1) for power in (0, 0.5, 1))
+        count, first, second = (self.wide @ np.sum(weights * squares**power, axis=1) for power in (0, 0.5, 1))
         shown = (2 / np.pi - first**2 / (count * second + 1e-300)) / 0.48 * (second > 0)
         inverse = _updated(1 / SPREAD.degrees, SPREAD.degrees_prior, count * shown, count)
         return np.broadcast_to(inverse.clip(1e-3, 1 / _LEAST_DEGREES), len(squares))
@@ -126,7 +137,7 @@ class Amplitude:
         # With a₀ = (ν − 2) / ν, residuals that say nothing leave the process's own variance.
         prior = near.wide_amplitude(errors, 1 - 2 * inverse_degrees[:, None])
         if squares.shape[1] > 1:
-            narrow, relative = _window(near.distances(near.places), SPREAD.narrow), weights * squares / prior
+            narrow, relative = _window(near.between_rows, SPREAD.narrow), weights * squares / prior
             tempering = min(1, SPREAD.steps / squares.shape[1])
             others = [tempering * narrow @ (each.sum(axis=1, keepdims=True) - each) for each in (relative, weights)]
             prior = prior * _updated(1.0, SPREAD.lasting_prior, *others)
@@ -135,8 +146,7 @@ class Amplitude:
         self._of_all_slices = np.column_stack([np.ones(len(squares)), precision, inverse_degrees]).astype(np.float32)
         self._texture = None
         if texture:
-            wide = _window(near.distances(near.places), SPREAD.wide)
-            usual_detail = wide @ (texture.seen * texture.detail) / (wide @ texture.seen).clip(min=1e-30)
+            usual_detail = near.wide @ (texture.seen * texture.detail) / (near.wide @ texture.seen).clip(min=1e-30)
             by_row = [(texture.seen * each)[:, wanted] for each in (*texture, usual_detail)]
             self._texture = np.hstack(by_row).astype(np.float32)
 

@@ -17,6 +17,7 @@ from meanprocess.downscaling.field._questions import Values, bias_suffixes, coll
 from meanprocess.downscaling.field._whole import Part, WholeField
 from meanprocess.downscaling.model import MEMORIES, Columns, Feature, OwnEffect, Patterns, Scaling, cell_means
 from meanprocess.kernels import Kernel, length_scale
+from meanprocess.linalg import eigen
 from meanprocess.process import Censored, Link, Power
 
 _TILES, _UNITS, _SLICES, _BINS = 24, 1200, 6, 10
@@ -244,7 +245,7 @@ def _directions(scaling: Scaling) -> str | float:
     if not scaling.columns.stretch:
         return np.nan
     stretch = np.array(scaling.columns.stretch)
-    sizes, axes = np.linalg.eigh(stretch)
+    sizes, axes = eigen(stretch)
     if sizes[-1] < _LEAST_ANISOTROPY * sizes[0]:
         return "alike in all directions"
     east, north = np.eye(2)
@@ -252,7 +253,7 @@ def _directions(scaling: Scaling) -> str | float:
         up = scaling.undo(np.zeros((1, scaling.centre.size)))[0, :3]
         east = np.cross([0, 0, 1], up)
         north = np.cross(up / np.linalg.norm(up), east)
-    bearing = round(np.degrees(np.arctan2(axes[:, 0] @ east, axes[:, 0] @ north))) % 180
+    bearing = round(float(np.degrees(np.arctan2(axes[:, 0] @ east, axes[:, 0] @ north)))) % 180
     return f"{sizes[-1] / sizes[0]:.1f} times as far along {bearing}° as across"
 
 

@@ -21,6 +21,7 @@ from meanprocess._types import Array, Indices, Mask, Matrix
 from meanprocess.downscaling._groups import compact_groups, evenly, members
 from meanprocess.downscaling.model._memory import Timeline
 from meanprocess.errors import InputError
+from meanprocess.linalg import eigen
 from meanprocess.process import Link
 
 FEWEST_YEARS = 2
@@ -127,7 +128,7 @@ def _placed(ordered: Array, order: Indices) -> Array:
 
 
 def _power(matrix: Array, exponent: float, ridge: float = 0.0) -> Array:
-    values, vectors = np.linalg.eigh(matrix)
+    values, vectors = eigen(matrix)
     return np.asarray(vectors * (values.clip(min=0) + ridge) ** exponent @ vectors.T)
 
 

@@ -82,7 +82,7 @@ class Record(NamedTuple):
 
     def levelled(self, observed: Observations) -> Record:
         """By the first source that has values."""
-        first = observed.past[observed.seen & (observed.source == observed.source[observed.seen].min())]
+        first = observed.past[observed.leading]
         return self._replace(level=first.mean(axis=0), sample=first[evenly(len(first), _SAMPLED_ROWS)])
 
     @property

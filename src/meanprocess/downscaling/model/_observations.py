@@ -147,6 +147,11 @@ class Observations:
         """The rows with a value in any slice."""
         return np.asarray(np.isfinite(self.values).any(axis=1))
 
+    @property
+    def leading(self) -> Mask:
+        """Those of the `seen` rows that are of the first source that has any."""
+        return np.asarray(self.seen & (self.source == self.source[self.seen].min()))
+
     @cached_property
     def self_contained(self) -> Mask:
         """The rows whose points are carried."""

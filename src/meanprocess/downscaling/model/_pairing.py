@@ -53,7 +53,7 @@ def _anomalies(sample: Sample, trend: bool) -> Array:
 
 
 def follows(hindcast: Array, record: Sample) -> bool | None:
-    """Whether what a map `hindcast` on the record's dates, by member, has its weather. None if they share too few."""
+    """Whether a map's `hindcast` of the record's dates, by member, has its weather. None if they share too few."""
     both = np.isfinite(hindcast + record.values)
     rows = np.flatnonzero(both.any(axis=(0, 2)))
     rows, steps = rows[evenly(rows.size, _MOST_ROWS)], both.any(axis=(0, 1))

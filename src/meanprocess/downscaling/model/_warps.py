@@ -21,7 +21,7 @@ from meanprocess.downscaling.model._footprints import seen_means
 from meanprocess.downscaling.model._patches import Patch
 from meanprocess.downscaling.model._units import Columns, Root, Scaling
 from meanprocess.kernels import Kernel, Matern12, Matern32
-from meanprocess.linalg import DenseFactor
+from meanprocess.linalg import DenseFactor, eigen
 from meanprocess.process import Link, Power
 
 _KERNELS = [shape(length) for shape in (Matern12, Matern32) for length in (0.15, 0.5, 1.5)]
@@ -217,7 +217,7 @@ def _stretch(screening: _Screening, shape: _Shape, trends: Sequence[Array]) -> t
             return ()
         plane = null_space(middle[None])
     # Angles count from the rows' own longest axis, so that a turn of the map turns the answer.
-    plane = plane @ np.linalg.eigh(np.cov((centres @ plane).T))[1]
+    plane = plane @ eigen(np.cov((centres @ plane).T))[1]
     turns = 2 * np.pi * np.arange(_ANGLES) / _ANGLES
     shears = [plane @ [[np.cos(turn), np.sin(turn)], [np.sin(turn), -np.cos(turn)]] @ plane.T for turn in turns]
     logs = np.array([0 * shears[0], *(np.log(ratio) / 2 * shear for ratio in _RATIOS for shear in shears)])
